@@ -1,0 +1,1 @@
+"""Thin bridges from hosts to the public API."""

@@ -1,0 +1,1 @@
+"""Split LLM output into reasoning, content and tool calls."""

@@ -1,0 +1,31 @@
+"""The errors that a caller can cause. Model output never raises."""
+
+from __future__ import annotations
+
+from typing import Any
+
+
+class GrammarError(ValueError):
+    """A grammar that cannot be loaded, or a pair of grammars that cannot work together."""
+
+
+class InvalidRequestError(ValueError):
+    """A fault in one request. A server answers it with `status_code` and `body`, and goes on."""
+
+    status_code = 400
+
+    def __init__(self, message: str, param: str | None = None) -> None:
+        super().__init__(message)
+        self.param = param
+
+    @property
+    def body(self) -> dict[str, Any]:
+        """The error as the OpenAI API words one."""
+        return {"error": {"message": str(self), "type": "invalid_request_error", "param": self.param, "code": None}}
+
+
+class UnknownParserError(KeyError, ValueError):
+    """A parser name that is not registered. It is a `KeyError` because vLLM's registries raise one."""
+
+    def __str__(self) -> str:
+        return str(self.args[0])

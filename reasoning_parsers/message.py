@@ -1,0 +1,112 @@
+"""What comes out of a parser: a `Message` for a turn, a `Delta` for a piece of a stream."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+from pydantic import BaseModel, ConfigDict
+
+SpanKind = Literal["reasoning", "content", "tool_call", "markup"]
+
+
+@dataclass(slots=True)
+class ToolCall:
+    """A call. `arguments` is a valid JSON object only where `complete` is true: never run any other."""
+
+    id: str
+    name: str
+    arguments: str
+    complete: bool = True
+
+
+@dataclass(slots=True)
+class Problem:
+    """Something odd in the output."""
+
+    code: str
+    message: str
+
+
+@dataclass(slots=True)
+class Span:
+    """What the characters `output[start:end]` are."""
+
+    start: int
+    end: int
+    kind: SpanKind
+
+
+class ReasoningEnd(NamedTuple):
+    """The token that ends reasoning. An implicit end is a token that belongs to what follows."""
+
+    offset: int
+    implicit: bool
+
+
+class Message(BaseModel):
+    """One assistant turn."""
+
+    model_config = ConfigDict(defer_build=True)
+
+    reasoning: str = ""
+    content: str = ""
+    tool_calls: list[ToolCall] = []
+    problems: list[Problem] = []
+    spans: list[Span] = []
+
+    @property
+    def finish_reason(self) -> Literal["stop", "length", "tool_calls"]:
+        """`length` where a call was cut off, and `tool_calls` only where every call can be run."""
+        if any(problem.code == "truncated_call" for problem in self.problems):
+            return "length"
+        return "tool_calls" if self.tool_calls and all(call.complete for call in self.tool_calls) else "stop"
+
+    def to_openai(self, reasoning_key: str = "reasoning") -> dict[str, Any]:
+        """The `message` of a chat completion. Some clients expect the key `reasoning_content`."""
+        message: dict[str, Any] = {"role": "assistant", "content": self.content or None}
+        if self.reasoning:
+            message[reasoning_key] = self.reasoning
+        if self.tool_calls:
+            message["tool_calls"] = [_openai_call(call) for call in self.tool_calls]
+        return message
+
+
+@dataclass(slots=True)
+class ToolCallDelta:
+    """More of a call's arguments. Only a call's first delta has `id` and `name`."""
+
+    index: int
+    arguments: str = ""
+    id: str | None = None
+    name: str | None = None
+
+
+@dataclass(slots=True)
+class Delta:
+    """What one piece of a stream adds to the message. It is falsy where that is nothing."""
+
+    reasoning: str = ""
+    content: str = ""
+    tool_calls: Sequence[ToolCallDelta] = ()
+
+    def __bool__(self) -> bool:
+        return bool(self.reasoning or self.content or self.tool_calls)
+
+    def to_openai(self, reasoning_key: str = "reasoning") -> dict[str, Any]:
+        """The `delta` of a chat completion chunk. The server adds `role` to the first one."""
+        delta: dict[str, Any] = {}
+        if self.reasoning:
+            delta[reasoning_key] = self.reasoning
+        if self.content:
+            delta["content"] = self.content
+        if self.tool_calls:
+            delta["tool_calls"] = [{"index": call.index, **_openai_call(call)} for call in self.tool_calls]
+        return delta
+
+
+def _openai_call(call: ToolCall | ToolCallDelta) -> dict[str, Any]:
+    if call.name is None:
+        return {"function": {"arguments": call.arguments}}
+    return {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": call.arguments}}
