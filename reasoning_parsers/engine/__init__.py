@@ -1,0 +1,1 @@
+"""A shape compiled to states, and the stream that walks them. Private."""

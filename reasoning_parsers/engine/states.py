@@ -1,0 +1,174 @@
+"""The compiled form of a format: states, and the hops between them.
+
+A hop is all the markup from one fact to the next (a field opens, a call is named, a value opens, the arguments
+close), matched by one pattern. Until it matches, its text is withheld; if it fails, that text was never markup.
+A state's pattern is compiled when a stream first reaches it.
+"""
+
+from __future__ import annotations
+
+import itertools
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from functools import cached_property
+
+from .patterns import Marker, Spelling, either, same, searching, starts
+
+_group_numbers = itertools.count()
+
+
+def new_group() -> str:
+    return f"g{next(_group_numbers)}"
+
+
+class Action(Enum):
+    SWITCH = auto()  # markup that opens or closes a field
+    MARKUP = auto()  # markup that changes nothing
+    STRAY = auto()  # a closer with nothing open: markup, unless content stands on both sides
+    NEWLINE = auto()
+    ECHO = auto()  # kept as text, although it changes the place
+    CALL = auto()
+    CLOSER = auto()  # of a call whose arguments are whole
+    DANGLING = auto()  # an opener with only markers between it and the end of the output
+    LONG_NAME = auto()
+    OPEN_ELEMENT = auto()
+    CLOSE_ELEMENT = auto()
+    ALARM = auto()  # no hop at all: it only takes an end token off the fast path
+
+
+class Stage(Enum):
+    """What has been visible. In all but RUNNING, only whitespace has come since the last marker."""
+
+    NOTHING = auto()
+    NO_CONTENT = auto()
+    CONTENT = auto()
+    RUNNING = auto()
+
+    __hash__ = object.__hash__  # Enum's own is written in Python
+
+
+@dataclass(frozen=True, slots=True)
+class Hop:
+    action: Action
+    target: Place | CallState | None = None
+    opener: Marker | None = None  # the first marker on the way
+    groups: Mapping[str, str] = field(default_factory=dict)  # hole name -> the group that captures it
+    begins: bool = False  # a new call
+    confirms: Place | None = None  # the call exists from here on, and stands in this place
+    follows_call: bool = False
+    only_offered: bool = False
+    in_json: bool = False  # its words have JSON's escapes
+    closer_forgotten: bool = False
+
+
+@dataclass(frozen=True)
+class Route:
+    """Hops that begin alike."""
+
+    spelling: Spelling
+    hops: Mapping[str, Hop]  # by the empty group that ends each
+    first: Marker | None = None
+
+    @classmethod
+    def to(cls, hop: Hop) -> Route:
+        group = new_group()
+        return cls(same(f"(?P<{group}>)"), {group: hop})
+
+    @classmethod
+    def any_of(cls, routes: list[Route]) -> Route:
+        hops = {group: hop for route in routes for group, hop in route.hops.items()}
+        return cls(either(route.spelling for route in routes), hops)
+
+    @classmethod
+    def by(cls, marker: Marker, action: Action, target: Place | None = None) -> Route:
+        return cls.to(Hop(action, target, marker)).after(marker.spelling, marker)
+
+    def after(self, spelling: Spelling, first: Marker | None = None) -> Route:
+        return Route(spelling + self.spelling, self.hops, first)
+
+    @property
+    def distinctive(self) -> bool:
+        return self.first is not None and self.first.distinctive
+
+
+class Exits:
+    """The routes out of a state, in order of precedence."""
+
+    def __init__(self, routes: list[Route]) -> None:
+        merged = Route.any_of(routes)
+        self.hops = merged.hops
+        self.literals = {text for route in routes if route.first for text in starts(route.first.expr)}
+        self.first_characters = "".join(sorted({text[0] for text in self.literals}))
+        self._spelling = merged.spelling
+
+    @cached_property
+    def search(self) -> Callable[..., re.Match[str] | None]:
+        return searching(self._spelling.live, self.literals).search
+
+    @cached_property
+    def match(self) -> Callable[[str, int], re.Match[str] | None]:
+        return re.compile(self._spelling.live).match
+
+    @cached_property
+    def match_whole(self) -> Callable[[str, int], re.Match[str] | None]:
+        return re.compile(self._spelling.whole).match
+
+    @cached_property
+    def match_cut(self) -> Callable[[str, int], re.Match[str] | None]:
+        return re.compile(self._spelling.cut + r"\Z").match
+
+
+@dataclass(eq=False)
+class Place:
+    """A state in which text belongs to a field."""
+
+    reasoning: bool
+    routes: Callable[[Stage], list[Route]]
+    between_markers: bool = False  # whitespace before its first hop is markup
+    echo: bool = False  # its own markers are text
+    _exits: dict[Stage, Exits] = field(default_factory=dict)
+
+    def exits(self, stage: Stage) -> Exits:
+        return self._exits.get(stage) or self._exits.setdefault(stage, Exits(self.routes(stage)))
+
+
+class Reading(Enum):
+    BETWEEN = auto()  # parts of a call: only a hop can come
+    VALUE = auto()  # tagged
+    ELEMENT = auto()
+    JSON = auto()
+    WRAPPED = auto()  # a JSON string that holds the arguments
+    LITERAL = auto()  # Python or brace notation
+    SKIP = auto()
+    INVALID = auto()  # arguments that went wrong, up to the call's closer
+
+    __hash__ = object.__hash__
+
+
+@dataclass(eq=False)
+class CallState:
+    """A state inside a call. Its links are functions, so that only what a stream reaches is built."""
+
+    reading: Reading
+    routes: Callable[[], list[Route]]
+    find_after: Callable[[], Place | CallState]
+    find_invalid: Callable[[], CallState]
+    hole: str = ""
+    layout: str = ""  # before a tagged value's closer
+    awaits_id: bool = False
+
+    @cached_property
+    def exits(self) -> Exits:
+        return Exits(self.routes())
+
+    @cached_property
+    def inner_exits(self) -> Exits:
+        """Those that count inside brackets, where punctuation belongs to the value."""
+        return Exits([route for route in self.routes() if route.distinctive])
+
+    @cached_property
+    def after(self) -> Place | CallState:
+        """Where the stream goes on once a value has ended by itself."""
+        return self.find_after()

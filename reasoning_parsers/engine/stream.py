@@ -1,0 +1,100 @@
+"""One turn, from its first delta to its message. `parse()` is this stream, fed once."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from ..message import Delta, Message, Span, SpanKind, ToolCallDelta
+from . import lanes
+from .call_stream import CallStream
+from .ending import EndFilter
+from .machine import Machine
+
+
+class Stream(CallStream):
+    def __init__(self, machine: Machine, trims: bool, tools: Mapping[str, Any] | None) -> None:
+        super().__init__(machine, trims, tools)
+        self.ending = EndFilter(machine.ending)
+        self.lane: Callable[[Stream, str], Delta] = Stream.step
+        self.alarm: Callable[[str], object] = bool
+        self._calls_sent = 0
+
+    def step(self, text: str) -> Delta:
+        """Reads any delta. `lane` does the same, and is quicker while nothing happens."""
+        if text := self.ending.feed(text):
+            self.scan(text)
+        lanes.choose(self)
+        return self.delta()
+
+    def finish(self, text: str = "") -> None:
+        text, end_tokens = self.ending.finish(text)
+        # An end token can also be the marker that closes a call.
+        closer = (
+            next(filter(None, (m.match(end_tokens, 0) for m in self.machine.call_closers)), None)
+            if end_tokens
+            else None
+        )
+        if closer:
+            self.scan(text)
+            text = closer[0] if self.state or self.held or self.place.echo else ""
+            end_tokens = end_tokens[len(text) :]
+        self.final = True
+        self.scan(text)
+        self.end_calls()
+        self.position += len(end_tokens)
+        if self.place.reasoning and not (self.machine.shape.resumes and self.calls):
+            self.report("unclosed_reasoning", "The output ends inside reasoning.")
+        self.reasoning.finish()
+        self.content.finish()
+        if self.machine.shape.fallback and not self.content.visible and not self.calls:
+            self.content.insert(str(self.reasoning) if self.reasoning.visible else "")
+
+    def delta(self) -> Delta:
+        reasoning, content = self.reasoning, self.content
+        delta = Delta(reasoning.take() if reasoning.fresh else "", content.take() if content.fresh else "")
+        if self._calls_sent < len(self.calls):
+            delta.tool_calls = self._call_deltas()
+        return delta
+
+    def _call_deltas(self) -> tuple[ToolCallDelta, ...]:
+        deltas = []
+        for index in range(self._calls_sent, len(self.calls)):
+            call = self.calls[index]
+            if call.id and not call.announced:
+                call.announced = True
+                deltas.append(ToolCallDelta(index, call.take(), call.id, call.name))
+            elif call.id and call.fresh and (arguments := call.take()):
+                deltas.append(ToolCallDelta(index, arguments))
+        self._calls_sent = len(self.calls) - (self.call is self.calls[-1])
+        return tuple(deltas)
+
+    def message(self) -> Message:
+        return Message.model_construct(
+            reasoning=str(self.reasoning),
+            content=str(self.content),
+            tool_calls=[call.result() for call in self.calls if call.id],
+            problems=list(self.problems),
+            spans=self._spans(),
+        )
+
+    def _spans(self) -> list[Span]:
+        """Whatever no field or call has claimed is markup."""
+        claims: list[tuple[int, int, SpanKind]] = [(max(a, 0), b, "tool_call") for a, b in self.call_ranges]
+        claims += [(a, b, "reasoning") for a, b in (*self.reasoning.ranges, (self.reasoning.start, self.reasoning.end))]
+        claims += [(a, b, "content") for a, b in (*self.content.ranges, (self.content.start, self.content.end))]
+        spans: list[Span] = []
+        position = 0
+        for start, end, kind in sorted(claims):
+            if end <= start:
+                continue
+            if start > position:
+                spans.append(Span(position, start, "markup"))
+            if spans and spans[-1].kind == kind:
+                spans[-1].end = end
+            else:
+                spans.append(Span(start, end, kind))
+            position = end
+        if position < self.position:
+            spans.append(Span(position, self.position, "markup"))
+        return spans

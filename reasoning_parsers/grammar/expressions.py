@@ -1,0 +1,162 @@
+"""The expression tree of a rule. Nodes compare by identity, which keeps them cheap as keys."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+from ..errors import GrammarError
+
+CAPTURED = frozenset({"NAME", "ID", "KEY", "TYPE"})
+SKIPPED = frozenset({"WORD", "TEXT", "INDEX", "LABEL"})
+TAGGED_VALUES = frozenset({"VALUE", "STRING", "JSON"})
+VALUES = TAGGED_VALUES | {"PYTHON"}
+FIELDS = frozenset({"REASONING", "CONTENT"})
+HOLES = CAPTURED | SKIPPED | VALUES | FIELDS | {"ARGS", "LINE"}
+
+
+class Source(NamedTuple):
+    path: str
+    text: str
+
+
+class Location(NamedTuple):
+    source: Source
+    line: int
+    column: int
+
+    def error(self, fault: str, mend: str) -> GrammarError:
+        line = [*self.source.text.split("\n"), ""][self.line - 1]
+        start = max(0, self.column - 100)
+        shown = "".join(c if c.isprintable() else " " for c in line[start : start + 200])
+        caret = " " * (self.column - 1 - start) + "^"
+        return GrammarError(f"{self.source.path}:{self.line}:{self.column}: {fault}\n  {shown}\n  {caret}\n{mend}")
+
+
+NOWHERE = Location(Source("<grammar>", ""), 1, 1)
+
+
+@dataclass(frozen=True, eq=False)
+class Expr:
+    at: Location = field(default=NOWHERE, kw_only=True, repr=False)
+
+    @property
+    def children(self) -> tuple[Expr, ...]:
+        return ()
+
+
+@dataclass(frozen=True, eq=False)
+class Text(Expr):
+    """A literal. Whitespace at its edges is layout: written, never required."""
+
+    text: str
+
+
+@dataclass(frozen=True, eq=False)
+class Hole(Expr):
+    """A name from HOLES, or `^`."""
+
+    name: str
+
+
+@dataclass(frozen=True, eq=False)
+class Reference(Expr):
+    """A rule's name. None is left in a shape, but for `&name`, which is `ahead`."""
+
+    name: str
+    ahead: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Group(Expr):
+    items: tuple[Expr, ...]
+
+    @property
+    def children(self) -> tuple[Expr, ...]:
+        return self.items
+
+
+class Sequence(Group):
+    """Items in order, with any whitespace between them."""
+
+
+class Splice(Group):
+    """A literal with rules spliced in: items in order, with nothing between them."""
+
+
+class Choice(Group):
+    """Any one item. The first is the one that is written."""
+
+
+class Call(Group):
+    """The rule `call`, as its only item."""
+
+
+class Header(Group):
+    """The rule `header`, as its only item, where a block begins with it."""
+
+
+class Element(Group):
+    """An argument that nests: its opener and its closer, each with a KEY."""
+
+
+@dataclass(frozen=True, eq=False)
+class Repeat(Group):
+    """`items` is the item and, in a separated list, its separator. `~item` is not `written`."""
+
+    optional: bool
+    many: bool
+    written: bool = True
+
+
+@dataclass(frozen=True, eq=False)
+class Record(Group):
+    """A JSON object: `keys[n]` are the spellings of the key of the hole `items[n]`."""
+
+    keys: tuple[tuple[str, ...], ...]
+    compact: bool
+
+
+def descend(expr: Expr) -> Iterator[Expr]:
+    yield expr
+    for child in expr.children:
+        yield from descend(child)
+
+
+def holes(expr: Expr) -> set[str]:
+    return {node.name for node in descend(expr) if isinstance(node, Hole)}
+
+
+def is_markup(expr: Expr) -> bool:
+    """Whether nothing that it matches is kept."""
+    return holes(expr) <= SKIPPED | {"LINE"} and not any(isinstance(n, Reference | Call) for n in descend(expr))
+
+
+def may_be_empty(expr: Expr) -> bool:
+    if isinstance(expr, Text):
+        return not expr.text.strip()
+    if isinstance(expr, Hole):
+        return expr.name in ("^", "LINE", "TEXT")
+    if isinstance(expr, Choice):
+        return any(map(may_be_empty, expr.items))
+    if isinstance(expr, Repeat):
+        return expr.optional or may_be_empty(expr.items[0])
+    return not isinstance(expr, Record) and all(map(may_be_empty, expr.children))
+
+
+def written(expr: Expr) -> str:
+    """Markup as the model writes it: first alternatives, with their layout."""
+    if isinstance(expr, Text):
+        return expr.text
+    if isinstance(expr, Repeat) and not expr.written:
+        return ""
+    items = expr.children[:1] if isinstance(expr, Choice | Repeat) else expr.children
+    return "".join(written(item) for item in items)
+
+
+def transform(expr: Expr, change: Callable[[Expr], Expr]) -> Expr:
+    """A copy with `change` applied to every node, leaves first."""
+    if isinstance(expr, Group):
+        expr = replace(expr, items=tuple(transform(item, change) for item in expr.items))
+    return change(expr)

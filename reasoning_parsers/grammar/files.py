@@ -1,0 +1,182 @@
+"""`Grammar`: one file with all that it uses, checked when it is loaded."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import os
+from collections.abc import Mapping
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+from .. import limits
+from ..errors import GrammarError
+from .checks import check_shape
+from .expressions import Location, Reference, Source, descend
+from .rules import RESERVED, Rules, suggestion
+from .settings import OWN_SETTINGS, Start, check_setting
+from .shape import Shape
+from .syntax import Condition, Statement, read_statements
+
+SUFFIX = ".grammar"
+
+
+@functools.cache
+def built_in_files() -> dict[str, Path]:
+    folder = Path(str(files("reasoning_parsers.grammars")))
+    return {path.stem: path for path in sorted(folder.glob(f"*{SUFFIX}"))}
+
+
+def name_key(name: str) -> str:
+    """Names ignore case, and `-` against `_`."""
+    return name.lower().replace("-", "_")
+
+
+def _read(path: Path) -> Source:
+    try:
+        with path.open(encoding="utf-8-sig") as file:
+            return Source(str(path), file.read(limits.GRAMMAR_CHARACTERS + 1))
+    except OSError as error:
+        raise GrammarError(f"{path}: cannot read the grammar: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise GrammarError(f"{path}: the file is not UTF-8. Save it as UTF-8.") from None
+
+
+def _locate(use: Statement) -> Path:
+    """A neighbour comes before a built-in, but a file that has a built-in's name can still use that built-in."""
+    here = Path(use.at.source.path)
+    neighbour = here.parent / (use.name.removesuffix(SUFFIX) + SUFFIX)
+    if here.suffix == SUFFIX and os.path.isfile(neighbour) and neighbour.resolve() != here.resolve():
+        return Path(os.path.normpath(neighbour))
+    for stem, path in built_in_files().items():
+        if name_key(stem) == name_key(use.name):
+            return path
+    if neighbour == here:
+        return here
+    mend = suggestion(use.name, built_in_files(), f"Put {neighbour.name} beside this file.")
+    raise use.at.error(f"there is no grammar `{use.name}`", mend)
+
+
+def _gather(source: Source, found: dict[Source, tuple[Source, ...]], inside: tuple[Source, ...] = ()) -> None:
+    """Adds to `found` the files that each file uses, in order."""
+    used = []
+    for use in (statement for statement in read_statements(source) if statement.kind == "use"):
+        other = _read(_locate(use))
+        if other in (*inside, source):
+            cycle = " -> ".join(Path(file.path).stem for file in (*inside, source, other))
+            raise use.at.error(f"`use` goes in a cycle: {cycle}", "Move what they share into a file of its own.")
+        if len(found) + len(inside) >= limits.GRAMMAR_FILES:
+            raise use.at.error(f"the grammar uses more than {limits.GRAMMAR_FILES} files", "Merge some of them.")
+        if other not in found:
+            _gather(other, found, (*inside, source))
+        used.append(other)
+    found[source] = tuple(used)
+
+
+class Grammar:
+    """A model's output format. It is immutable, and can be pickled and shared between threads."""
+
+    name: str
+    reasoning_names: tuple[str, ...]
+    tool_names: tuple[str, ...]
+    model: str
+    notes: tuple[str, ...]
+
+    def __init__(self, text: str, path: str | os.PathLike[str] = "<grammar>") -> None:
+        """Compiles a grammar's text. `path` names it in errors, and says where `use` finds neighbours."""
+        found: dict[Source, tuple[Source, ...]] = {}
+        _gather(Source(os.fspath(path), text.removeprefix("\ufeff").replace("\r\n", "\n")), found)
+        self.__setstate__(tuple(found.items()))
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> Grammar:
+        source = _read(Path(path))
+        return cls(source.text, source.path)
+
+    def __getstate__(self) -> _Files:
+        return self._files
+
+    def __setstate__(self, found: _Files) -> None:
+        self._files = found
+        self._variants = _compile(found)
+        source = found[-1][0]
+        own = [statement for statement in read_statements(source) if statement.kind == "setting"]
+
+        def words(name: str) -> tuple[str, ...]:
+            return tuple(word for statement in own if statement.name == name for word in statement.words)
+
+        self.name = Path(source.path).stem
+        self.reasoning_names, self.tool_names = words("reasoning"), words("tool")
+        self.model, self.notes = ", ".join(words("model")), words("note")
+
+    def __repr__(self) -> str:
+        return f"<Grammar {self.name}>"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Grammar) and self._files == other._files
+
+    def __hash__(self) -> int:
+        return hash(self._files[-1][0])
+
+
+_Files = tuple[tuple[Source, tuple[Source, ...]], ...]
+_Variants = tuple[tuple[Condition, ...], dict[tuple[bool, ...], Shape]]
+
+
+def shape_of(grammar: Grammar, kwargs: Mapping[str, Any]) -> Shape:
+    """The shape under a request's `chat_template_kwargs`."""
+    conditions, shapes = grammar._variants
+    return shapes[tuple([condition.holds(kwargs) for condition in conditions])]
+
+
+def _inherit(found: _Files) -> list[Statement]:
+    """All statements in order of precedence, the last winning."""
+    merged: dict[Source, list[Statement]] = {}
+    for source, used in found:
+        bases, statements = iter(used), []
+        for statement in read_statements(source):
+            if statement.kind == "setting":
+                check_setting(statement)
+            if statement.kind == "use":
+                statements += merged[next(bases)]
+            elif statement.kind == "rule" or statement.name not in OWN_SETTINGS:
+                statements.append(statement)
+        merged[source] = list(dict.fromkeys(reversed(statements)))[::-1]
+    return merged[found[-1][0]]
+
+
+@functools.lru_cache(maxsize=256)
+def _compile(found: _Files) -> _Variants:
+    statements, source = _inherit(found), found[-1][0]
+    start = Start.of(statement for statement in statements if statement.kind == "setting")
+    statements = [s for s in statements if (s.kind, s.name) != ("setting", "starts")]
+    conditions = tuple(dict.fromkeys(statement.condition for statement in statements if statement.condition))
+    if len(conditions) > limits.GRAMMAR_CONDITIONS:
+        fault = f"the grammar has more than {limits.GRAMMAR_CONDITIONS} conditions"
+        raise Location(source, 1, 1).error(fault, "Accept the alternatives in one rule.")
+    shapes = {}
+    for truths in itertools.product((False, True), repeat=len(conditions)):
+        active = [s for s in statements if not s.condition or truths[conditions.index(s.condition)]]
+        rules = Rules({statement.name: statement.body for statement in active if statement.body})
+        shapes[truths] = Shape.of(rules, {s.name: s.words for s in active if s.kind == "setting"}, start)
+    _check_used([statement for statement in statements if statement.body], source)
+    for shape in shapes.values():
+        check_shape(shape)
+    return conditions, shapes
+
+
+def _check_used(rules: list[Statement], source: Source) -> None:
+    used, todo = set(RESERVED), list(RESERVED)
+    mentions: dict[str, set[str]] = {}
+    for rule in rules:
+        names = {node.name for node in descend(rule.body) if isinstance(node, Reference)} if rule.body else set()
+        mentions[rule.name] = names | (mentions.get(rule.name, set()) if rule.condition else set())
+    while todo:
+        fresh = mentions.get(todo.pop(), set()) - used
+        used |= fresh
+        todo += fresh
+    for rule in rules:
+        if rule.name not in used and rule.at.source == source:
+            mend = suggestion(rule.name, used, "Use it in another rule, or remove it.")
+            raise rule.at.error(f"unused rule `{rule.name}`", mend)

@@ -1,0 +1,79 @@
+"""Joins the reasoning half of one grammar to the tool half of another."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from ..errors import GrammarError
+from .checks import check_meanings
+from .expressions import written
+from .files import Grammar, shape_of
+from .shape import Shape, union
+
+
+@dataclass(frozen=True)
+class Pair:
+    """A reasoning grammar and a tool grammar, either of which may be absent. One that cannot work is refused."""
+
+    reasoning: Grammar | None
+    tool: Grammar | None
+
+    def __post_init__(self) -> None:
+        if self.reasoning and not has_reasoning(self.reasoning):
+            raise GrammarError(f"{self.reasoning.name} cannot parse reasoning: it has no `thought` or `answer` rule")
+        if self.tool and not has_calls(self.tool):
+            raise GrammarError(f"{self.tool.name} cannot parse tool calls: it has no `call` rule")
+        try:
+            self.shape({})
+        except GrammarError as error:
+            names = [grammar.name for grammar in (self.reasoning, self.tool) if grammar]
+            raise GrammarError(f"{' cannot be paired with '.join(names)}: {error}") from None
+
+    @classmethod
+    def both_halves(cls, reasoning: Grammar, tool: Grammar) -> Pair:
+        """Of each grammar its half, where it has that half."""
+        pair = cls(reasoning if has_reasoning(reasoning) else None, tool if has_calls(tool) else None)
+        if not pair.reasoning and not pair.tool:
+            raise GrammarError(f"{reasoning.name} states no format: give it a `thought` or a `call` rule")
+        return pair
+
+    def shape(self, kwargs: Mapping[str, Any]) -> Shape:
+        return _join(self.reasoning and shape_of(self.reasoning, kwargs), self.tool and shape_of(self.tool, kwargs))
+
+
+def has_reasoning(grammar: Grammar) -> bool:
+    shape = shape_of(grammar, {})
+    return bool(shape.thoughts or shape.answers)
+
+
+def has_calls(grammar: Grammar) -> bool:
+    return shape_of(grammar, {}).calls is not None
+
+
+@functools.lru_cache(maxsize=512)
+def _join(reasoning: Shape | None, tool: Shape | None) -> Shape:
+    if tool is None:
+        return replace(reasoning or Shape(), parses_calls=False)
+    if reasoning and _message_header(reasoning) != _message_header(tool):
+        raise GrammarError("a format of messages pairs only with one that has the same messages")
+    base = reasoning or Shape()
+    shape = replace(
+        base,
+        header=union(base.header, tool.header),
+        end=union(base.end, tool.end),
+        markup=union(base.markup, tool.markup),
+        calls=tool.calls,
+        notation=tool.notation,
+        parses_calls=True,
+    )
+    check_meanings(shape)
+    return shape
+
+
+def _message_header(shape: Shape) -> tuple[str, ...] | None:
+    if not shape.in_messages:
+        return None
+    return tuple(written(expr) for expr in (shape.header, shape.end) if expr)

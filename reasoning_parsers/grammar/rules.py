@@ -1,0 +1,117 @@
+"""Writes rules out: references and splices are replaced by what they name."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+
+from .. import limits
+from .expressions import (
+    HOLES,
+    Call,
+    Choice,
+    Element,
+    Expr,
+    Group,
+    Header,
+    Hole,
+    Reference,
+    Repeat,
+    Sequence,
+    Splice,
+    Text,
+    descend,
+    holes,
+    is_markup,
+    may_be_empty,
+)
+
+RESERVED = ("header", "end", "thought", "answer", "call", "calls", "markup", "newline", "verbatim")
+
+
+def suggestion(name: str, known: Iterable[str], otherwise: str) -> str:
+    nearest = difflib.get_close_matches(name, list(known), n=3)
+    return f"Did you mean {' or '.join(nearest)}?" if nearest else otherwise
+
+
+class Rules:
+    def __init__(self, bodies: Mapping[str, Expr]) -> None:
+        self._bodies = bodies
+        self._size = 0
+
+    def get(self, name: str) -> Expr | None:
+        """The rule written out, or None where it is absent or has been emptied with `name = ""`."""
+        body = self._bodies.get(name)
+        if body is None or (isinstance(body, Text) and not body.text):
+            return None
+        expr = self._expand(body, (name,), 0)
+        return Call((expr,), at=body.at) if name == "call" else expr
+
+    def _expand(self, expr: Expr, inside: tuple[str, ...], depth: int) -> Expr:
+        self._size += 1
+        if self._size > limits.GRAMMAR_ITEMS or depth > limits.GRAMMAR_NESTING:
+            fault = f"the rules expand to over {limits.GRAMMAR_ITEMS} items or {limits.GRAMMAR_NESTING} levels"
+            raise expr.at.error(fault, "Use fewer rules within rules.")
+        if isinstance(expr, Reference):
+            return self._follow(expr, inside, depth)
+        if isinstance(expr, Hole) and expr.name not in HOLES | {"^"}:
+            mend = suggestion(expr.name, HOLES, f"The holes are {', '.join(sorted(HOLES))}.")
+            raise expr.at.error(f"unknown hole {expr.name}", mend)
+        if isinstance(expr, Group):
+            expr = replace(expr, items=tuple(self._expand(item, inside, depth + 1) for item in expr.items))
+        if isinstance(expr, Repeat) and expr.many and may_be_empty(expr.items[0]) and not _has_reference(expr):
+            raise expr.at.error("this loop can repeat with nothing in it", "Give it a literal that is not optional.")
+        if isinstance(expr, Splice):
+            expr = _join_constants(expr)
+        if any(isinstance(n, Text) and len(n.text) > limits.LITERAL_LENGTH for n in (expr, *expr.children)):
+            raise expr.at.error(f"this literal is longer than {limits.LITERAL_LENGTH} characters", "Split it.")
+        return expr
+
+    def _follow(self, reference: Reference, inside: tuple[str, ...], depth: int) -> Expr:
+        name, at = reference.name, reference.at
+        if reference.ahead:
+            if name not in ("calls", "thought", "answer"):
+                raise at.error(f"cannot look ahead to `{name}`", "Write &calls, &thought or &answer.")
+            return reference
+        if name not in self._bodies:
+            raise at.error(f"undefined rule `{name}`", suggestion(name, self._bodies, f"Define it: {name} = ..."))
+        if name == inside[-1] and name not in RESERVED:
+            return reference
+        if name in inside:
+            raise at.error(f"`{name}` contains itself", "Only an argument may nest, and only directly in itself.")
+        body = self._expand(self._bodies[name], (*inside, name), depth + 1)
+        if any(isinstance(node, Reference) and not node.ahead for node in descend(body)):
+            return _element(body, name)
+        return Call((body,), at=body.at) if name == "call" else Header((body,), at=at) if name == "header" else body
+
+
+def _has_reference(expr: Expr) -> bool:
+    """A rule's mention of itself is still a reference here, and is not empty."""
+    return any(isinstance(node, Reference) for node in descend(expr))
+
+
+def _join_constants(splice: Splice) -> Expr:
+    parts: list[Expr] = []
+    for item in splice.items:
+        if not is_markup(item):
+            raise splice.at.error("only markup can be spliced into a literal", "Write the hole outside the quotes.")
+        for part in item.items if isinstance(item, Splice) else (item,):
+            if isinstance(part, Text) and parts and isinstance(parts[-1], Text):
+                parts[-1] = Text(parts[-1].text + part.text, at=splice.at)
+            else:
+                parts.append(part)
+    return parts[0] if len(parts) == 1 else Splice(tuple(parts), at=splice.at)
+
+
+def _element(body: Expr, name: str) -> Element:
+    items = body.items if isinstance(body, Sequence) else ()
+    for index, item in enumerate(items):
+        if isinstance(item, Choice) and _has_reference(item) and holes(item) == {"VALUE"}:
+            ends = (Sequence(items[:index], at=body.at), Sequence(items[index + 1 :], at=body.at))
+            if all(
+                len(e.items) == 3 and holes(e) == {"KEY"} == holes(e.items[1]) and not _has_reference(e) for e in ends
+            ):
+                return Element(ends, at=body.at)
+    mend = f'An argument that nests has this form: {name} = "<" KEY ">" (VALUE | {name}*) "</" KEY ">"'
+    raise body.at.error(f"`{name}` contains itself", mend)

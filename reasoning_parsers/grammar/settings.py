@@ -1,0 +1,107 @@
+"""The `%settings` of a grammar: what each takes, and what it comes to."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from .rules import suggestion
+from .syntax import Condition, Statement
+
+ID_FIELD = re.compile(r"\{(name|index|random:[1-9]\d?)\}")
+OWN_SETTINGS = ("version", "reasoning", "tool", "model", "note")  # these describe one file, and `use` leaves them
+
+_FLAG = (r"|yes|no", "nothing, `yes` or `no`")
+_ONE = (r"[^\0]*", "one quoted text")
+_NAMES = (r"[\w.\-]+(\0[\w.\-]+)*", "one or more names")
+# Each setting's words, joined by NUL, must match its pattern.
+_FORMS = {
+    "version": (r"\d+", "a number"),
+    "reasoning": _NAMES,
+    "tool": _NAMES,
+    "model": _ONE,
+    "note": _ONE,
+    "starts": (r"inside|outside", "`inside` or `outside`"),
+    "switch": (r"(?s).*", "keys of chat_template_kwargs"),
+    "interleaved": _FLAG,
+    "resumes": _FLAG,
+    "fallback": _FLAG,
+    "unsplit": _FLAG,
+    "ids": (
+        r"[^\0{}]*(\{name\}[^\0{}]*\{index\}|\{index\}|\{random:[1-9]\d?\})[^\0{}]*",
+        'a form with {index} or {random:N}, such as "call_{random:24}" or "functions.{name}:{index}"',
+    ),
+    "quote": (r"(\S{1,32})?", "one quoted marker"),
+    "item": _ONE,
+    "entities": (r"((NAME|KEY|VALUE)\0?)*", "any of NAME, KEY and VALUE"),
+    "tolerate": (
+        r"((nested_quotes|wrapped_arguments|name_suffix)\0?)*",
+        "any of nested_quotes, wrapped_arguments and name_suffix",
+    ),
+}
+
+
+def check_setting(statement: Statement) -> None:
+    name = statement.name
+    if name not in _FORMS:
+        known = [f"%{setting}" for setting in _FORMS]
+        mend = suggestion(f"%{name}", known, f"The settings are {', '.join(known)}.")
+        raise statement.at.error(f"unknown setting %{name}", mend)
+    pattern, takes = _FORMS[name]
+    if not re.fullmatch(pattern, "\0".join(statement.words)):
+        raise statement.at.error(f"%{name} cannot take this", f"Give it {takes}.")
+    if statement.condition and name in (*OWN_SETTINGS, "switch"):
+        raise statement.at.error(f"%{name} cannot have a condition", "Remove the `if`.")
+
+
+@dataclass(frozen=True)
+class Start:
+    """Where a turn starts when the prompt does not say (rule 8)."""
+
+    inside: bool = False
+    switches: tuple[str, ...] = ()
+    cases: tuple[tuple[Condition, bool], ...] = ()
+
+    @classmethod
+    def of(cls, statements: Iterable[Statement]) -> Start:
+        start = cls()
+        for statement in statements:
+            inside = statement.words == ("inside",)
+            if statement.name == "switch":
+                start = cls(start.inside, statement.words, start.cases)
+            elif statement.name == "starts" and statement.condition:
+                start = cls(start.inside, start.switches, ((statement.condition, inside), *start.cases))
+            elif statement.name == "starts":
+                start = cls(inside, start.switches)
+        return start
+
+    def switched(self, kwargs: Mapping[str, Any]) -> bool | None:
+        """Whether the request turns reasoning on or off, or None where it does not say."""
+        for condition, inside in self.cases:
+            if condition.holds(kwargs):
+                return inside
+        given = [kwargs[key] for key in self.switches if kwargs.get(key) is not None]
+        return any(given) if given else None
+
+
+@dataclass(frozen=True)
+class Notation:
+    """The settings of the tool half."""
+
+    ids: str = "call_{random:24}"
+    quote: str = ""
+    item: str = ""
+    entities: frozenset[str] = frozenset()
+    tolerates: frozenset[str] = frozenset()
+
+    @classmethod
+    def of(cls, settings: Mapping[str, tuple[str, ...]]) -> Notation:
+        return cls(
+            "".join(settings.get("ids", cls.ids)),
+            "".join(settings.get("quote", "")),
+            "".join(settings.get("item", "")),
+            frozenset(settings.get("entities", ())),
+            frozenset(settings.get("tolerate", ())),
+        )

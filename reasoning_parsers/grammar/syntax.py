@@ -1,0 +1,184 @@
+"""Reads the text of one grammar file into statements. The only importer of lark."""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+import lark
+
+from .. import limits
+from .expressions import Choice, Expr, Hole, Location, Record, Reference, Repeat, Sequence, Source, Splice, Text
+
+VERSION = 1
+
+_SYNTAX = r"""
+start: ((use | rule | setting)? _NEWLINE)*
+use: USE (WORD | STRING) ("," (WORD | STRING))*
+rule: RULE "=" choice condition?
+setting: SETTING (WORD | STRING | ",")* condition?
+condition: "if" WORD ("=" (WORD | STRING))?
+?choice: sequence ("|" sequence)*
+?sequence: item+
+?item: atom | atom REPEAT -> repeat | atom SLASH atom -> separated | TILDE atom -> tolerated
+?atom: STRING | HOLE | RULE | AHEAD | "(" choice ")" | BRACE member ("," member)* "}" -> record
+member: STRING ("|" STRING)* COLON HOLE
+
+USE: "use"
+SLASH: "/"
+TILDE: "~"
+BRACE: "{"
+COLON: ":"
+REPEAT: /[?*+]/
+SETTING: /%\w+/
+WORD: /[\w.\-]+/
+RULE: /[a-z_][a-z0-9_]*/
+AHEAD: /&[a-z_]+/
+HOLE: /[A-Z][A-Z_]*|\^/
+STRING: /"(\\.|[^"\\\n])*"|'(\\.|[^'\\\n])*'/
+_NEWLINE: /\n(?![ \t]*\|)/
+%ignore /[ \t]+|#[^\n]*|\n(?=[ \t]*\|)/
+"""
+_ESCAPES = {"n": "\n", "r": "\r", "t": "\t", "\\": "\\", '"': '"', "'": "'", "$": "$"}
+_LITERAL_PIECE = re.compile(r"\\u([0-9a-fA-F]{4})|\\(.)|\$\{([a-z_]\w*)\}|\$([a-z_][a-z0-9_]*)|(.)")
+_EXPECTED = {
+    "STRING": "a quoted literal",
+    "HOLE": "a hole",
+    "RULE": "a rule's name",
+    "WORD": "a word",
+    "SETTING": "a %setting",
+    "EQUAL": "`=`",
+    "RPAR": "`)`",
+    "RBRACE": "`}`",
+    "COLON": "`:`",
+    "_NEWLINE": "the end of the line",
+}
+
+
+class Condition(NamedTuple):
+    """`if key`, or `if key = value`, on a request's `chat_template_kwargs`."""
+
+    key: str
+    value: str | None
+
+    def holds(self, kwargs: Mapping[str, Any]) -> bool:
+        given = kwargs.get(self.key)
+        if self.value is None:
+            return bool(given)
+        return (str(given).lower() if isinstance(given, bool) else str(given)) == self.value
+
+
+@dataclass(frozen=True, eq=False)
+class Statement:
+    kind: Literal["use", "rule", "setting"]
+    name: str
+    at: Location
+    body: Expr | None = None
+    words: tuple[str, ...] = ()
+    condition: Condition | None = None
+
+
+@functools.cache
+def _parser() -> lark.Lark:
+    return lark.Lark(_SYNTAX, parser="lalr")
+
+
+@functools.lru_cache(maxsize=256)
+def read_statements(source: Source) -> tuple[Statement, ...]:
+    if len(source.text) > limits.GRAMMAR_CHARACTERS:
+        fault = f"the grammar is longer than {limits.GRAMMAR_CHARACTERS} characters"
+        raise Location(source, 1, 1).error(fault, "A format takes a few lines: is this a grammar file?")
+    _check_version(source)
+    try:
+        tree = _parser().parse(source.text + "\n")
+    except (lark.UnexpectedCharacters, lark.UnexpectedToken) as error:
+        at = Location(source, error.line, error.column)
+        options = error.allowed if isinstance(error, lark.UnexpectedCharacters) else error.accepts
+        if source.text[error.pos_in_stream :].startswith(("'", '"')) and "STRING" in options:
+            raise at.error("this literal does not end", "Close it on the same line; write a newline as \\n.") from None
+        expected = ", or ".join(words for name, words in _EXPECTED.items() if name in options)
+        raise at.error("this is not grammar syntax", f"Write {expected or 'something else'} here.") from None
+    return tuple(statement for child in tree.children for statement in _Reader(source).statements(child))
+
+
+def _check_version(source: Source) -> None:
+    """Comes before parsing, since a newer file may use syntax that this release cannot read."""
+    for found in re.finditer(r"(?m)^[ \t]*%version\b[ \t]*([^\s#]*)", source.text):
+        if found[1] != str(VERSION):
+            at = Location(source, source.text.count("\n", 0, found.start()) + 1, found.start(1) - found.start() + 1)
+            fault = f"the file is in format version {found[1][:20]!r}, and this release reads version {VERSION}"
+            raise at.error(fault, "Upgrade reasoning-parsers to read a newer version.")
+
+
+class _Reader:
+    def __init__(self, source: Source) -> None:
+        self.source = source
+
+    def at(self, node: Any) -> Location:
+        while isinstance(node, lark.Tree):
+            node = node.children[0]
+        return Location(self.source, node.line, node.column)
+
+    def statements(self, tree: Any) -> list[Statement]:
+        head, *rest = tree.children
+        if tree.data == "use":
+            return [Statement("use", self.word(token), self.at(token)) for token in rest]
+        condition = None
+        if rest and getattr(rest[-1], "data", None) == "condition":
+            key, *value = rest.pop().children
+            condition = Condition(str(key), self.word(value[0]) if value else None)
+        if tree.data == "rule":
+            return [Statement("rule", str(head), self.at(head), self.expr(rest[0], 0), (), condition)]
+        return [Statement("setting", head[1:], self.at(head), None, tuple(map(self.word, rest)), condition)]
+
+    def word(self, token: Any) -> str:
+        if token.type != "STRING":
+            return str(token)
+        literal = self.literal(token)
+        if not isinstance(literal, Text):
+            raise literal.at.error("nothing can be spliced in here", "Write a dollar sign as \\$.")
+        return literal.text
+
+    def literal(self, token: Any) -> Expr:
+        at = self.at(token)
+        parts: list[Expr] = []
+        text = ""
+        for piece in _LITERAL_PIECE.finditer(token[1:-1]):
+            code, escape, braced, name, character = piece.groups()
+            here = at._replace(column=at.column + 1 + piece.start())
+            if braced or name:
+                parts += [Text(text, at=at), Reference(braced or name, at=here)]
+                text = ""
+            elif escape and escape not in _ESCAPES:
+                raise here.error(f"unknown escape \\{escape}", "Write a backslash as \\\\.")
+            else:
+                text += chr(int(code, 16)) if code else _ESCAPES[escape] if escape else character
+        if re.search("[\0\ud800-\udfff]", "".join(p.text for p in parts if isinstance(p, Text)) + text):
+            raise at.error("a literal cannot hold NUL or a surrogate", "Write the character itself.")
+        return Splice((*parts, Text(text, at=at)), at=at) if parts else Text(text, at=at)
+
+    def expr(self, node: Any, depth: int) -> Expr:
+        at = self.at(node)
+        if depth > limits.GRAMMAR_NESTING:
+            raise at.error(f"this nests more than {limits.GRAMMAR_NESTING} deep", "Flatten it.")
+        if isinstance(node, lark.Token):
+            if node.type == "STRING":
+                return self.literal(node)
+            return Hole(str(node), at=at) if node.type == "HOLE" else Reference(node.lstrip("&"), node[0] == "&", at=at)
+        if node.data == "record":
+            members = [member.children for member in node.children[1:]]
+            keys = tuple(tuple(map(self.word, member[:-2])) for member in members)
+            compact = members[0][-2].end_pos == members[0][-1].start_pos
+            return Record(tuple(self.expr(member[-1], depth) for member in members), keys, compact, at=at)
+        operands = [child for child in node.children if getattr(child, "type", "") not in ("REPEAT", "SLASH", "TILDE")]
+        items = tuple(self.expr(child, depth + 1) for child in operands)
+        if node.data == "repeat":
+            return Repeat(items, optional=node.children[1] != "+", many=node.children[1] != "?", at=at)
+        if node.data == "separated":
+            return Repeat(items, optional=False, many=True, at=at)
+        if node.data == "tolerated":
+            return Repeat(items, optional=True, many=False, written=False, at=at)
+        return (Choice if node.data == "choice" else Sequence)(items, at=at)

@@ -1,0 +1,16 @@
+"""Every limit on grammars, schemas and model output. docs/behaviour.md says what happens past each."""
+
+WORD_LENGTH = 512  # a name, id or key
+NUMBER_LENGTH = 16_384  # in Python or brace notation, where a number is withheld until it ends
+NESTING = 200  # of a call's arguments
+MARKER_REPEATS = 8  # of a loop that holds only markers: it is withheld as a whole
+
+GRAMMAR_CHARACTERS = 65_536
+GRAMMAR_FILES = 64  # reached through `use`
+GRAMMAR_NESTING = 40
+GRAMMAR_ITEMS = 2_000  # once every rule is written out
+GRAMMAR_STATES = 1_000
+GRAMMAR_CONDITIONS = 6
+LITERAL_LENGTH = 128
+
+SCHEMA_INDIRECTION = 32  # $ref, anyOf, oneOf and allOf, followed to find one value's type

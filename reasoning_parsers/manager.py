@@ -1,0 +1,22 @@
+"""`ParserManager`: from a server's two flags to a parser for each request."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+
+from . import registry
+from .grammar.pairs import Pair
+from .parser import Parser
+from .registry import GrammarLike
+
+
+class ParserManager:
+    @staticmethod
+    def get_parser(
+        reasoning_parser_name: GrammarLike | None = None, tool_parser_name: GrammarLike | None = None
+    ) -> Callable[..., Parser]:
+        """A factory that takes the arguments of `Parser` after the first. It can be pickled."""
+        reasoning = registry.find(reasoning_parser_name, "reasoning") if reasoning_parser_name else None
+        tool = registry.find(tool_parser_name, "tool") if tool_parser_name else None
+        return functools.partial(Parser, Pair(reasoning, tool))
