@@ -6,7 +6,6 @@ import functools
 from collections.abc import Callable
 
 from . import registry
-from .grammar.pairs import Pair
 from .parser import Parser
 from .registry import GrammarLike
 
@@ -17,6 +16,4 @@ class ParserManager:
         reasoning_parser_name: GrammarLike | None = None, tool_parser_name: GrammarLike | None = None
     ) -> Callable[..., Parser]:
         """A factory that takes the arguments of `Parser` after the first. It can be pickled."""
-        reasoning = registry.find(reasoning_parser_name, "reasoning") if reasoning_parser_name else None
-        tool = registry.find(tool_parser_name, "tool") if tool_parser_name else None
-        return functools.partial(Parser, Pair(reasoning, tool))
+        return functools.partial(Parser, registry.select(reasoning_parser_name, tool_parser_name))

@@ -7,12 +7,11 @@ from collections.abc import AsyncIterable, AsyncIterator, Iterable, Iterator, Ma
 from typing import Any, Literal
 
 from . import registry
-from .engine.machine import Options, compile_machine
-from .engine.start import open_stream, turn_so_far
+from .engine.machine import Options
 from .engine.stream import Stream
+from .engine.turn import Turn
 from .errors import InvalidRequestError
 from .grammar.files import Grammar
-from .grammar.pairs import Pair
 from .message import Delta, Message
 from .tools import read_tool_choice, read_tools
 
@@ -22,7 +21,7 @@ class Parser:
 
     def __init__(
         self,
-        grammar: str | os.PathLike[str] | Grammar | Pair,
+        grammar: str | os.PathLike[str] | Grammar | registry.Selection,
         tokenizer: Any = None,
         tools: Sequence[Any] | None = None,
         tool_choice: Any = "auto",
@@ -36,19 +35,15 @@ class Parser:
             raise InvalidRequestError("chat_template_kwargs must be an object", "chat_template_kwargs")
         if whitespace not in ("trim", "keep"):
             raise InvalidRequestError(f'whitespace must be "trim" or "keep", not {whitespace!r}', "whitespace")
-        pair = grammar if isinstance(grammar, Pair) else registry.find_pair(grammar)
-        shape = pair.shape(kwargs)
-        self._tools = None if tools is None else read_tools(tools)
-        calls_allowed = read_tool_choice(tool_choice)[0] != "none" and self._tools != {}
-        self._machine = compile_machine(shape, Options(calls_allowed, tools is not None, interleaved))
-        self._trims = whitespace == "trim"
-        self._switched = shape.start.switched(kwargs)
-        self._prompt = prompt
+        shape = registry.resolve(grammar, tokenizer).shape(kwargs)
+        schemas = None if tools is None else read_tools(tools)
+        options = Options(read_tool_choice(tool_choice)[0] != "none" and schemas != {}, tools is not None, interleaved)
+        self._turn = Turn(shape, options, schemas, prompt, shape.start.switched(kwargs), whitespace == "trim")
         self._stream: Stream | None = None
 
     def parse(self, text: str, token_ids: Sequence[int] = ()) -> Message:
         """Parses a whole output. The stream is left as it is."""
-        stream = self._open()
+        stream = self._turn.open()
         stream.finish(text)
         return stream.message()
 
@@ -68,7 +63,7 @@ class Parser:
     @property
     def message(self) -> Message:
         """The stream's message: whole after `finish()`, and until then what the deltas have said."""
-        return (self._stream or self._open()).message()
+        return (self._stream or self._turn.open()).message()
 
     def stream(self, pieces: Iterable[str]) -> Iterator[Delta]:
         """The deltas of an output that are not empty, `finish()` included."""
@@ -87,12 +82,8 @@ class Parser:
             yield delta
 
     def _begin(self) -> Stream:
-        self._stream = self._open()
+        self._stream = self._turn.open()
         return self._stream
-
-    def _open(self) -> Stream:
-        tail = turn_so_far(self._machine, self._prompt) if self._prompt else None
-        return open_stream(self._machine, self._trims, self._tools, tail, self._switched)
 
 
 def _refuse(stream: Stream, text: str) -> Delta:

@@ -6,9 +6,11 @@ import difflib
 import functools
 import os
 import re
-from typing import Literal
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Literal
 
-from .errors import UnknownParserError
+from .errors import GrammarError, InvalidRequestError, UnknownParserError
 from .grammar.files import SUFFIX, Grammar, built_in_files, name_key
 from .grammar.pairs import Pair
 
@@ -16,6 +18,40 @@ Kind = Literal["reasoning", "tool"]
 KINDS: tuple[Kind, ...] = ("reasoning", "tool")
 GrammarLike = str | os.PathLike[str] | Grammar
 
+
+@dataclass(frozen=True)
+class FromTokenizer:
+    """A name whose grammar is known only once there is a tokenizer."""
+
+    name: str
+    find: Callable[[Any, Kind], Grammar | None]
+    pairs_only_with_itself: bool = False
+
+    def grammar(self, tokenizer: Any, kind: Kind) -> Grammar | None:
+        if tokenizer is None:
+            raise InvalidRequestError(f"the parser {self.name!r} needs the model's tokenizer", "tokenizer")
+        return self.find(tokenizer, kind)
+
+
+Entry = Grammar | FromTokenizer
+
+
+@dataclass(frozen=True)
+class Pending:
+    reasoning: Entry | None
+    tool: Entry | None
+
+
+Selection = Pair | Pending
+
+
+def _from_response_template(tokenizer: Any, kind: Kind) -> Grammar:
+    from .response_template import grammar_of  # few need it, and it would slow every start
+
+    return grammar_of(tokenizer)
+
+
+_FROM_TOKENIZER = dict.fromkeys(("hf", "response_template"), FromTokenizer("hf", _from_response_template, True))
 _NAMES_LINE = re.compile(r"(?m)^%(reasoning|tool) ([^#\n]+)")
 
 
@@ -37,7 +73,8 @@ def built_in(family: str) -> Grammar:
 
 def names(kind: Kind) -> dict[str, str]:
     """Each name of a kind, with its family."""
-    return dict(sorted(entry for (its_kind, _), entry in _built_in_names().items() if its_kind == kind))
+    found = [entry for (its_kind, _), entry in _built_in_names().items() if its_kind == kind]
+    return dict(sorted(found + [(name, entry.name) for name, entry in _FROM_TOKENIZER.items()]))
 
 
 def _given_directly(given: GrammarLike) -> Grammar | None:
@@ -49,9 +86,9 @@ def _given_directly(given: GrammarLike) -> Grammar | None:
     return Grammar.load(given) if is_path else None
 
 
-def _named(name: str, kind: Kind) -> Grammar | None:
+def _named(name: str, kind: Kind) -> Entry | None:
     entry = _built_in_names().get((kind, name_key(name)))
-    return built_in(entry[1]) if entry else None
+    return built_in(entry[1]) if entry else _FROM_TOKENIZER.get(name_key(name))
 
 
 def _unknown(name: str, kinds: tuple[Kind, ...]) -> UnknownParserError:
@@ -63,21 +100,43 @@ def _unknown(name: str, kinds: tuple[Kind, ...]) -> UnknownParserError:
     return UnknownParserError(f"{message} `reasoning-parsers list` shows all names.")
 
 
-def find(given: GrammarLike, kind: Kind) -> Grammar:
-    grammar = _given_directly(given) or _named(str(given), kind)
-    if grammar is None:
+def find(given: GrammarLike, kind: Kind) -> Entry:
+    entry = _given_directly(given) or _named(str(given), kind)
+    if entry is None:
         raise _unknown(str(given), (kind,))
-    return grammar
+    return entry
 
 
-def find_pair(given: GrammarLike) -> Pair:
-    """Both halves. A name of one kind alone takes the other half from its own family."""
-    grammar = _given_directly(given)
-    reasoning, tool = (grammar, grammar) if grammar else (_named(str(given), kind) for kind in KINDS)
-    either = reasoning or tool
-    if either is None:
-        raise _unknown(str(given), KINDS)
-    return _both_halves(reasoning or either, tool or either)
+def select(reasoning_name: GrammarLike | None, tool_name: GrammarLike | None) -> Selection:
+    """What a server's two flags name. A pair that cannot work is refused here, not at the first request."""
+    reasoning = find(reasoning_name, "reasoning") if reasoning_name else None
+    tool = find(tool_name, "tool") if tool_name else None
+    if not isinstance(reasoning, FromTokenizer) and not isinstance(tool, FromTokenizer):
+        return Pair(reasoning, tool)
+    for entry in (reasoning, tool):
+        if (
+            isinstance(entry, FromTokenizer)
+            and entry.pairs_only_with_itself
+            and reasoning
+            and tool
+            and reasoning != tool
+        ):
+            raise GrammarError(f"{entry.name} cannot be paired with another parser: it describes the whole turn")
+    return Pending(reasoning, tool)
 
 
-_both_halves = functools.lru_cache(maxsize=256)(Pair.both_halves)
+def resolve(given: GrammarLike | Selection, tokenizer: Any) -> Pair:
+    """The pair for one request. A name of one kind alone takes the other half from its own family."""
+    if isinstance(given, Pair):
+        return given
+    if not isinstance(given, Pending):
+        grammar = _given_directly(given)
+        reasoning, tool = (grammar, grammar) if grammar else (_named(str(given), kind) for kind in KINDS)
+        if not (reasoning or tool):
+            raise _unknown(str(given), KINDS)
+        given = Pending(reasoning or tool, tool or reasoning)
+    halves = zip((given.reasoning, given.tool), KINDS, strict=True)
+    return _available_halves(*(e.grammar(tokenizer, kind) if isinstance(e, FromTokenizer) else e for e, kind in halves))
+
+
+_available_halves = functools.lru_cache(maxsize=256)(Pair.of_available_halves)

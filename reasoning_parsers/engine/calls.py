@@ -56,10 +56,10 @@ class Call(Text):
     def open_member(self, key: str, may_be_wrapper: bool = False) -> Schema:
         """Writes the key of an argument that the format spells by itself. The value follows."""
         self._release_wrapped()
-        if may_be_wrapper and not self.keys and key in _WRAPPER_KEYS and self.schema is not UNKNOWN:
-            if not self.schema.declares(key):
-                self.wrapped = []
-                self.write = self.wrapped.append
+        is_wrapper = may_be_wrapper and not self.keys and key in _WRAPPER_KEYS
+        if is_wrapper and self.schema is not UNKNOWN and not self.schema.declares(key):
+            self.wrapped = []
+            self.write = self.wrapped.append
         self.write(f"{', ' if self.keys else '{'}{quoted(key)}: ")
         self.keys.add(key)
         return self.schema.member(key)

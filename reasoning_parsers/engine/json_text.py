@@ -6,12 +6,12 @@ import functools
 import json
 import re
 from collections.abc import Callable
-from json.encoder import encode_basestring as quoted
 from typing import Any, NoReturn
 
 from .. import limits
 
 Write = Callable[[str], object]
+quoted: Callable[[str], str] = json.encoder.encode_basestring
 
 
 def _refuse(constant: str) -> NoReturn:

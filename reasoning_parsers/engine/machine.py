@@ -41,7 +41,7 @@ class Machine:
         self.interleaved = self.in_messages or (
             shape.interleaved if options.interleaved is None else options.interleaved
         )
-        self.header = shape.header and Marker(shape.header)
+        self.header = Marker(shape.header) if shape.header else None
         self.header_literals = sorted(starts(shape.header)) if shape.header else []
         self.ending = Ending(shape.end)
         self.parses_calls = shape.parses_calls and options.calls_allowed

@@ -127,7 +127,7 @@ def _check_holes(follow: _Follow) -> None:
     while todo:
         state = todo.pop()
         steps: dict[object, set[Expr]] = defaultdict(set)
-        for last, node in ((last, node) for last in state for node in follow[last] if node is not _EDGE):
+        for last, node in [(a, b) for a in state for b in follow[a] if b is not _EDGE]:
             if _hole(last) not in ("", "ARGS") and _hole(node) and (_hole(last), _hole(node)) != ("NAME", "ARGS"):
                 raise node.at.error(f"nothing divides {_hole(last)} from {_hole(node)}", "Put a literal between them.")
             steps[node.text.strip() if isinstance(node, Text) else getattr(node, "name", node)].add(node)

@@ -33,10 +33,12 @@ class Pair:
             raise GrammarError(f"{' cannot be paired with '.join(names)}: {error}") from None
 
     @classmethod
-    def both_halves(cls, reasoning: Grammar, tool: Grammar) -> Pair:
+    def of_available_halves(cls, reasoning: Grammar | None, tool: Grammar | None) -> Pair:
         """Of each grammar its half, where it has that half."""
-        pair = cls(reasoning if has_reasoning(reasoning) else None, tool if has_calls(tool) else None)
-        if not pair.reasoning and not pair.tool:
+        pair = cls(
+            reasoning if reasoning and has_reasoning(reasoning) else None, tool if tool and has_calls(tool) else None
+        )
+        if reasoning and reasoning == tool and not pair.reasoning and not pair.tool:
             raise GrammarError(f"{reasoning.name} states no format: give it a `thought` or a `call` rule")
         return pair
 

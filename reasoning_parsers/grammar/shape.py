@@ -143,9 +143,8 @@ def _block(items: list[Expr], name: str, hole: str) -> Block:
     opener, after = Sequence(tuple(items[:index]), at=at), items[index + 1 :]
     if index == len(items) and name != "verbatim":
         raise at.error(f"`{name}` needs {hole}, outside any loop or option", form)
-    options = after[0].items if len(after) == 1 and isinstance(after[0], Choice) else [Sequence(tuple(after), at=at)]
-    if len(after) == 1 and isinstance(after[0], Reference):
-        options = after
+    ending = after[0] if len(after) == 1 else Sequence(tuple(after), at=at)
+    options = ending.items if isinstance(ending, Choice) else (ending,)
     closer = union(*(option for option in options if after and not isinstance(option, Reference)))
     for edge in filter(None, (opener, closer)):
         if not is_markup(edge):
