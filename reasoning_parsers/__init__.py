@@ -2,12 +2,14 @@
 
 from .errors import GrammarError, InvalidRequestError, UnknownParserError
 from .grammar.files import Grammar
+from .legacy import DeltaMessage, ReasoningParser
 from .manager import ParserManager
-from .message import Delta, Message, Problem, Span, ToolCall, ToolCallDelta
+from .message import Delta, Message, Problem, ReasoningEnd, Span, ToolCall, ToolCallDelta
 from .parser import Parser
 
 __all__ = [
     "Delta",
+    "DeltaMessage",
     "Grammar",
     "GrammarError",
     "InvalidRequestError",
@@ -15,6 +17,8 @@ __all__ = [
     "Parser",
     "ParserManager",
     "Problem",
+    "ReasoningEnd",
+    "ReasoningParser",
     "Span",
     "ToolCall",
     "ToolCallDelta",
