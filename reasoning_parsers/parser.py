@@ -4,20 +4,35 @@ from __future__ import annotations
 
 import os
 from collections.abc import AsyncIterable, AsyncIterator, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
 from typing import Any, Literal
 
 from . import registry
+from .engine.alignment import Aligner
+from .engine.gate import TAIL, Gate, gate_of
+from .engine.history import History
 from .engine.machine import Options
 from .engine.stream import Stream
+from .engine.tokens import as_ints
 from .engine.turn import Turn
 from .errors import InvalidRequestError
+from .grammar.expressions import written
 from .grammar.files import Grammar
-from .message import Delta, Message
+from .message import Delta, Message, ReasoningEnd
 from .tools import read_tool_choice, read_tools
+
+_NO_TEXTS: Mapping[int, str] = {}
+_PLAIN_SEQUENCES = (list, tuple)  # the items of a tensor do not hash as integers
 
 
 class Parser:
     """Splits one turn into reasoning, content and tool calls. Make one for each request: that is cheap."""
+
+    _stream: Stream
+    _begun = False
+    _aligner: Aligner | None = None
+    # A token whose text stands here needs no aligning. None where the stream is of text alone.
+    _texts: Mapping[int, str] | None = _NO_TEXTS
 
     def __init__(
         self,
@@ -29,41 +44,50 @@ class Parser:
         chat_template_kwargs: Mapping[str, Any] | None = None,
         whitespace: Literal["trim", "keep"] = "trim",
         interleaved: bool | None = None,
+        match_tokens: bool = True,
     ) -> None:
         kwargs = {} if chat_template_kwargs is None else chat_template_kwargs
         if not isinstance(kwargs, dict | Mapping):
             raise InvalidRequestError("chat_template_kwargs must be an object", "chat_template_kwargs")
         if whitespace not in ("trim", "keep"):
             raise InvalidRequestError(f'whitespace must be "trim" or "keep", not {whitespace!r}', "whitespace")
+        if prompt is not None and not isinstance(prompt, str):
+            _check_prompt_ids(prompt, tokenizer)
         shape = registry.resolve(grammar, tokenizer).shape(kwargs)
         schemas = None if tools is None else read_tools(tools)
         options = Options(read_tool_choice(tool_choice)[0] != "none" and schemas != {}, tools is not None, interleaved)
-        self._turn = Turn(shape, options, schemas, prompt, shape.start.switched(kwargs), whitespace == "trim")
-        self._stream: Stream | None = None
+        switched, trims = shape.start.switched(kwargs), whitespace == "trim"
+        self._turn = Turn(shape, options, schemas, prompt, switched, trims, tokenizer, match_tokens)
+
+    # Text
 
     def parse(self, text: str, token_ids: Sequence[int] = ()) -> Message:
         """Parses a whole output. The stream is left as it is."""
-        stream = self._turn.open()
-        stream.finish(text)
+        stream, aligner = self._open(token_ids)
+        _finish(stream, aligner, aligner.feed(text, as_ints(token_ids)) if aligner else text)
         return stream.message()
 
     def parse_delta(self, text: str, token_ids: Sequence[int] = ()) -> Delta:
         """Reads the next piece of the output, and returns what is now certain."""
-        stream = self._stream or self._begin()
-        return stream.lane(stream, text)
+        texts = self._texts
+        if texts is None or (texts and len(token_ids) == 1 and texts.get(token_ids[0]) == text):
+            stream = self._stream
+            return stream.lane(stream, text)
+        return self._align(text, as_ints(token_ids))
 
     def finish(self) -> Delta:
         """Ends the stream, and returns what was withheld."""
-        stream = self._stream or self._begin()
-        if not stream.final:
-            stream.finish()
-            stream.lane = _refuse
-        return stream.delta()
+        if not self._begun:
+            self._begin(())
+        if not self._stream.final:
+            _finish(self._stream, self._aligner, "")
+            self._stream.lane, self._texts = _refuse, None
+        return self._stream.delta()
 
     @property
     def message(self) -> Message:
         """The stream's message: whole after `finish()`, and until then what the deltas have said."""
-        return (self._stream or self._turn.open()).message()
+        return self._stream.message() if self._begun else Message()
 
     def stream(self, pieces: Iterable[str]) -> Iterator[Delta]:
         """The deltas of an output that are not empty, `finish()` included."""
@@ -81,9 +105,110 @@ class Parser:
         if delta := self.finish():
             yield delta
 
-    def _begin(self) -> Stream:
-        self._stream = self._turn.open()
-        return self._stream
+    def _open(self, token_ids: Sequence[int] | None) -> tuple[Stream, Aligner | None]:
+        turn = self._turn
+        if turn.tokenizer is None or token_ids is None or not len(token_ids):
+            return turn.open(), None
+        return turn.open(marked=True), Aligner(turn.tokens)
+
+    def _begin(self, token_ids: Sequence[int]) -> None:
+        self._stream, self._aligner = self._open(token_ids)
+        self._begun, self._texts = True, None
+
+    def _align(self, text: str, token_ids: list[int]) -> Delta:
+        if not self._begun:
+            if not text and not token_ids:
+                return Delta()
+            self._begin(token_ids)
+        if self._aligner:
+            text = self._aligner.feed(text, token_ids)
+            self._texts = self._turn.tokens.vocabulary.texts if self._aligner.level else _NO_TEXTS
+        stream = self._stream
+        # The lanes pass text on as it is, so a mark has to take the full path.
+        return stream.lane(stream, text) if text.isascii() else stream.step(text)
+
+    # Token ids. None of these changes the stream.
+
+    @cached_property
+    def _gate(self) -> Gate:
+        return gate_of(self._turn.tokens, self._turn.options)
+
+    def is_reasoning_end(self, input_ids: Sequence[int]) -> bool:
+        """Whether the turn in these ids, prompt and output together, is past its reasoning."""
+        return not self._turn.shape.thoughts or History(self._turn, input_ids).reasoning_has_ended()
+
+    def is_reasoning_end_streaming(self, input_ids: Sequence[int], delta_ids: Sequence[int]) -> bool:
+        """Whether `delta_ids`, with which `input_ids` ends, end reasoning that is open."""
+        if type(delta_ids) not in _PLAIN_SEQUENCES:
+            delta_ids = as_ints(delta_ids)
+        if self._gate.triggers.isdisjoint(delta_ids):
+            return False
+        before = max(0, len(input_ids) - len(delta_ids))
+        return self._gate.find(delta_ids, input_ids[max(0, before - TAIL) : before]) is not None
+
+    def find_reasoning_end(self, token_ids: Sequence[int], preceding: Sequence[int] = ()) -> ReasoningEnd:
+        """The token that completes the marker which ends open reasoning; `(len(token_ids), False)` for none."""
+        if type(token_ids) not in _PLAIN_SEQUENCES:
+            token_ids = as_ints(token_ids)
+        found = None if self._gate.triggers.isdisjoint(token_ids) else self._gate.find(token_ids, preceding)
+        return ReasoningEnd(found.offset, found.implicit) if found else ReasoningEnd(len(token_ids), False)
+
+    @property
+    def reasoning_end_token_ids(self) -> frozenset[int]:
+        """The tokens that by themselves close reasoning."""
+        return self._gate.explicit_ids
+
+    @property
+    def implicit_reasoning_end_token_ids(self) -> frozenset[int]:
+        """The tokens that by themselves end reasoning by opening a call."""
+        return self._gate.implicit_ids
+
+    def count_reasoning_tokens(self, token_ids: Sequence[int]) -> int:
+        """The tokens between the reasoning markers."""
+        return sum("reasoning" in kinds for _, kinds in History(self._turn, token_ids).kinds())
+
+    def extract_content_ids(self, token_ids: Sequence[int]) -> list[int]:
+        """The tokens from the first of the content or of a call onwards, less any later reasoning."""
+        kinds = History(self._turn, token_ids).kinds()
+        reasoning = {index for index, found in kinds if found == {"reasoning"}}
+        first = next((index for index, found in kinds if found & {"content", "tool_call"}), len(token_ids))
+        return [int(token_ids[index]) for index in range(first, len(token_ids)) if index not in reasoning]
+
+    # The format
+
+    @property
+    def reasoning_start_str(self) -> str | None:
+        """The reasoning opener, without layout."""
+        thoughts = self._turn.shape.thoughts
+        return written(thoughts[0].opener).strip() if thoughts else None
+
+    @property
+    def reasoning_end_str(self) -> str | None:
+        """The reasoning closer, without layout."""
+        closers = [block.closer for block in self._turn.shape.thoughts[:1] if block.closer]
+        return written(closers[0]).strip() if closers else None
+
+    @property
+    def needs_special_tokens(self) -> bool:
+        """Whether `skip_special_tokens` would take a marker out of the text. With no tokenizer, it may."""
+        return self._turn.tokenizer is None or self._turn.tokens.needs_special_tokens
+
+
+def _check_prompt_ids(prompt: Any, tokenizer: Any) -> None:
+    if (
+        not hasattr(prompt, "__getitem__")
+        or isinstance(prompt, Mapping)
+        or not all(hasattr(n, "__index__") for n in prompt[:1])
+    ):
+        raise InvalidRequestError("prompt must be the rendered text or its token ids", "prompt")
+    if tokenizer is None and len(prompt):
+        raise InvalidRequestError("a prompt of token ids needs the model's tokenizer", "prompt")
+
+
+def _finish(stream: Stream, aligner: Aligner | None, text: str) -> None:
+    rest, end_tokens = aligner.finish() if aligner else ("", 0)
+    stream.finish(text + rest)
+    stream.position += end_tokens
 
 
 def _refuse(stream: Stream, text: str) -> Delta:

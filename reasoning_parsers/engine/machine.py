@@ -5,7 +5,8 @@ from __future__ import annotations
 import functools
 import re
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import NamedTuple
 
 from .. import limits
 from ..grammar.expressions import Choice, Expr, holes, written
@@ -17,8 +18,7 @@ from .states import Action, Hop, Place, Route, Stage
 from .walk import BARE, LOOSE
 
 
-@dataclass(frozen=True)
-class Options:
+class Options(NamedTuple):
     """What a request changes about a machine."""
 
     calls_allowed: bool = True
@@ -55,9 +55,16 @@ class Machine:
         self._answers = {b: self._block_place(b, False) if self.in_messages else self.content for b in shape.answers}
 
     @functools.cached_property
+    def reasoning_marker(self) -> re.Pattern[str]:
+        return self._reasoning_marker("")
+
+    @functools.cached_property
     def last_reasoning_marker(self) -> re.Pattern[str]:
+        return self._reasoning_marker(r"\Z")
+
+    def _reasoning_marker(self, then: str) -> re.Pattern[str]:
         edges = Choice(tuple(e for block in self.shape.thoughts for e in (block.opener, block.closer) if e))
-        return searching(spell(edges).whole + r"\Z", starts(edges))
+        return searching(spell(edges).whole + then, starts(edges))
 
     @functools.cached_property
     def quotes(self) -> tuple[str, ...]:

@@ -1,0 +1,111 @@
+"""Reads a whole history of ids with the stream that extracts the fields, so the two cannot disagree (rule 6)."""
+
+from __future__ import annotations
+
+from bisect import bisect_right
+from collections.abc import Sequence
+from itertools import accumulate
+
+from ..grammar.expressions import Choice
+from ..message import SpanKind
+from .ending import visible_end
+from .machine import Machine
+from .patterns import searching, spell, starts
+from .start import last_header, open_stream
+from .states import Action, Stage
+from .stream import Stream
+from .tokens import as_ints
+from .turn import Turn
+
+
+class History:
+    """The ids of a turn, found in ids that may also hold its prompt."""
+
+    def __init__(self, turn: Turn, token_ids: Sequence[int]) -> None:
+        tokens = turn.tokens
+        self._machine = machine = tokens.machine(turn.options, splits=True)
+        count = len(token_ids)
+        if count and int(token_ids[-1]) == tokens.vocabulary.eos_id and tokens.vocabulary.eos_id in tokens.foreign:
+            count -= 1
+        self._first, self._pieces, self._start, tail = self._find_turn(turn, token_ids[:count])
+        self._stream = open_stream(machine, False, turn.tools, tail, turn.switched)
+        self._text = "".join(self._pieces)[self._start :]
+
+    def _find_turn(self, turn: Turn, token_ids: Sequence[int]) -> tuple[int, list[str], int, str | None]:
+        """The first token that was decoded, the pieces, where in them the output starts, and the prompt's tail."""
+        tokens, prompt = turn.tokens, turn.prompt
+        if isinstance(prompt, str) and prompt:
+            pieces = list(tokens.pieces(as_ints(token_ids)))
+            if tokens.unmark("".join(pieces)).startswith(prompt):
+                return 0, pieces, len(prompt), turn.tail(True)
+        elif prompt is not None and len(prompt) and _begins_with(token_ids, prompt):
+            return len(prompt), list(tokens.pieces(as_ints(token_ids[len(prompt) :]))), 0, turn.tail(True)
+        for first, pieces in tokens.suffixes(token_ids):
+            start = self._after_header("".join(pieces), whole=not first)
+            if start:
+                return first, pieces, start, ""
+        last = max((n for n, token_id in enumerate(as_ints(token_ids)) if token_id in tokens.foreign), default=None)
+        if last is None:
+            return 0, pieces, 0, turn.tail(True)
+        # Another family's chat markup: only a reasoning marker after it says where the header ends.
+        text, after = "".join(pieces), len("".join(pieces[: last + 1]))
+        found = self._machine.reasoning_marker.search(text, after)
+        return (0, pieces, found.start(), "") if found else (0, pieces, len(text), None)
+
+    def _after_header(self, text: str, whole: bool) -> int:
+        """Where the turn's first header ends, or 0. In a format of messages, later ones are part of the output."""
+        header = last_header(self._machine, text, len(text))
+        while header and self._machine.in_messages:
+            earlier = last_header(self._machine, text, header[0])
+            if not earlier and not whole:
+                return 0
+            if not _is_one_message(self._machine, text[earlier[0] if earlier else 0 : header[0]]):
+                break
+            header = earlier
+        return header[1] if header else 0
+
+    def reasoning_has_ended(self) -> bool:
+        stream = self._stream
+        stream.step(self._text)
+        if stream.place.reasoning:
+            return False
+        return stream.decided or stream.content.visible or bool(stream.trial) or not _may_open_reasoning(stream)
+
+    def kinds(self) -> list[tuple[int, set[SpanKind]]]:
+        """Each token of the output by its index, with the kinds of the spans that it touches."""
+        self._stream.finish(self._text)
+        spans = self._stream.message().spans
+        ends = [span.end for span in spans]
+        found = []
+        for index, end in enumerate(accumulate(map(len, self._pieces))):
+            start = end - len(self._pieces[index]) - self._start
+            last = max(start, end - self._start - 1)
+            if last >= 0:
+                touched = spans[bisect_right(ends, start) : bisect_right(ends, last) + 1]
+                found.append((self._first + index, {span.kind for span in touched}))
+        return found
+
+
+def _begins_with(token_ids: Sequence[int], prefix: Sequence[object]) -> bool:
+    return token_ids is prefix or list(token_ids[: len(prefix)]) == list(prefix)
+
+
+def _may_open_reasoning(stream: Stream) -> bool:
+    """Whether what is withheld at the start of a turn, if anything, can still become the reasoning opener."""
+    buffer = f"\n{''.join(stream.held)}\0"
+    exits = stream.place.exits(Stage.NOTHING)
+    found = exits.match(buffer, 1)
+    target = exits.hops[found.lastgroup or ""].target if found else None
+    return target in stream.machine.thoughts.values()
+
+
+def _is_one_message(machine: Machine, text: str) -> bool:
+    """Whether the text is one message of the model's that does not end its turn."""
+    exits = machine.content.exits(Stage.NOTHING)
+    opened = exits.match_whole(f"\n{text}\0", 1)
+    if not opened or exits.hops[opened.lastgroup or ""].action not in (Action.SWITCH, Action.CALL, Action.ECHO):
+        return False
+    shape = machine.shape
+    closers = Choice(tuple(block.closer for block in (*shape.thoughts, *shape.answers) if block.closer))
+    closed = searching(f"({spell(closers).whole})", starts(closers)).search(text)
+    return not machine.ending.anywhere.search(text) and (not closed or closed.end(1) >= visible_end(text, len(text)))

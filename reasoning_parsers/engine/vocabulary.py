@@ -1,0 +1,116 @@
+"""The bytes that each token id stands for, read once from a tokenizer."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import re
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from ..errors import InvalidRequestError
+
+# Byte-level BPE spells a printable byte as itself, and the others in order from U+0100.
+_UNPRINTABLE = [*range(0x21), *range(0x7F, 0xA1), 0xAD]
+_BYTE_LEVEL = {0x100 + index: byte for index, byte in enumerate(_UNPRINTABLE)}
+_FALLBACK_BYTE = re.compile(r"<0x([0-9A-Fa-f]{2})>")
+_KNOWN_DECODERS = {"ByteLevel", "ByteFallback", "Metaspace", "Replace", "Fuse", "Strip"}
+
+_lock = threading.Lock()
+
+
+class Vocabulary:
+    """A snapshot of a tokenizer's tokens. It holds no reference to the tokenizer. Get one with `Vocabulary.of`."""
+
+    def __init__(self, backend: Any, eos_id: int | None) -> None:
+        added = backend.get_added_tokens_decoder()
+        pieces: dict[str, int] = backend.get_vocab(with_added_tokens=False)
+        self.added: dict[int, str] = {token_id: token.content for token_id, token in added.items()}
+        self.special: frozenset[int] = frozenset(token_id for token_id, token in added.items() if token.special)
+        self.eos_id = eos_id
+        self.size: int = max(max(pieces.values(), default=-1), max(added, default=-1)) + 1
+        self.texts: dict[int, str] = {}  # of the ordinary tokens seen so far that are whole characters
+        self.formats: dict[object, object] = {}  # a cache for tokens.py, which goes when the tokenizer does
+        self._bytes = [b""] * self.size
+        decode = _piece_decoder(backend.decoder)
+        for piece, token_id in pieces.items():
+            self._bytes[token_id] = decode(piece)
+        for token_id, spelling in self.added.items():
+            self._bytes[token_id] = spelling.encode()
+
+    @classmethod
+    def of(cls, tokenizer: Any) -> Vocabulary:
+        """The same object for as long as the tokenizer lives, gains no id and keeps its end token."""
+        backend = backend_of(tokenizer)
+        eos_token = getattr(tokenizer, "eos_token", None)
+        eos_id = None if eos_token is None else backend.token_to_id(str(eos_token))
+        with _lock:
+            # The tokenizer owns the cache: older ones take no weak reference. Copies and pickles leave it behind.
+            cache: dict[int | None, Vocabulary] = vars(backend).setdefault("_reasoning_parsers_vocabularies", {})
+            known = cache.get(eos_id)
+            if known is None or backend.id_to_token(known.size) is not None:
+                known = cache[eos_id] = cls(backend, eos_id)
+            return known
+
+    def learn(self, token_id: int) -> None:
+        if token_id not in self.texts and token_id not in self.added and self.bytes_of(token_id):
+            with contextlib.suppress(UnicodeDecodeError):
+                self.texts[token_id] = self._bytes[token_id].decode()
+
+    def bytes_of(self, token_id: int) -> bytes:
+        """What the token adds in the middle of a text. That may be part of a character; an unknown id adds nothing."""
+        return self._bytes[token_id] if 0 <= token_id < self.size else b""
+
+
+def backend_of(tokenizer: Any) -> Any:
+    """The `tokenizers.Tokenizer` that is, or is inside, `tokenizer`."""
+    backend = getattr(tokenizer, "backend_tokenizer", tokenizer)
+    if not hasattr(backend, "get_added_tokens_decoder"):
+        raise InvalidRequestError(
+            "Token ids need a fast transformers tokenizer or a tokenizers.Tokenizer, "
+            f"but the tokenizer is of type {type(tokenizer).__name__}.",
+            "tokenizer",
+        )
+    return backend
+
+
+def _piece_decoder(decoder: Any) -> Callable[[str], bytes]:
+    steps = list(_flatten(json.loads(decoder.__getstate__()))) if decoder is not None else []
+    kinds = {step["type"] for step in steps}
+    if unknown := kinds - _KNOWN_DECODERS:
+        raise InvalidRequestError(
+            f"Token ids need a byte-level or SentencePiece tokenizer, but this one decodes with {min(unknown)}.",
+            "tokenizer",
+        )
+    if "ByteLevel" in kinds:
+        return _decode_byte_level
+    replacements = [(step["replacement"], " ") for step in steps if step["type"] == "Metaspace"]
+    replacements += [
+        (step["pattern"]["String"], step["content"]) for step in steps if "String" in step.get("pattern", ())
+    ]
+    has_fallback = "ByteFallback" in kinds
+
+    def decode(piece: str) -> bytes:
+        if has_fallback and (byte := _FALLBACK_BYTE.fullmatch(piece)):
+            return bytes.fromhex(byte[1])
+        for old, new in replacements:
+            piece = piece.replace(old, new)
+        return piece.encode()
+
+    return decode
+
+
+def _decode_byte_level(piece: str) -> bytes:
+    try:
+        return piece.translate(_BYTE_LEVEL).encode("latin-1")
+    except UnicodeEncodeError:  # The tokenizer, too, takes a piece outside the byte alphabet as it is spelled.
+        return piece.encode()
+
+
+def _flatten(decoder: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    if decoder["type"] == "Sequence":
+        for step in decoder["decoders"]:
+            yield from _flatten(step)
+    else:
+        yield decoder
