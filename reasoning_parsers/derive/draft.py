@@ -1,0 +1,97 @@
+"""A message that is to be written: read from what a caller gives, and checked."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from decimal import Decimal
+from typing import Any, NoReturn
+
+from ..errors import InvalidRequestError
+
+
+@dataclass(frozen=True)
+class Number:
+    """Equal by value, but written as it was spelled."""
+
+    value: Decimal
+    text: str = field(compare=False)
+
+
+@dataclass
+class DraftCall:
+    name: str
+    arguments: dict[str, Any]
+    id: str = field(default="", compare=False)
+    # Which spelling is written, where it is not the first: of an argument by its key, of the call itself by None.
+    spelling: dict[str | None, int] = field(default_factory=dict, compare=False)
+
+
+@dataclass
+class Draft:
+    reasoning: str = ""
+    content: str = ""
+    calls: list[DraftCall] = field(default_factory=list)
+
+
+def refuse(cause: str) -> NoReturn:
+    raise InvalidRequestError(f"cannot render the message: {cause}", "message") from None
+
+
+def read_arguments(given: Any) -> dict[str, Any] | None:
+    """The object, from JSON text or a dict. None where it is no JSON object."""
+
+    def number(text: str) -> Number:
+        return Number(Decimal(text), text)
+
+    try:
+        text = given if isinstance(given, str) else json.dumps(given)
+        # `int` is there to reject NaN and Infinity.
+        value = json.loads(text, parse_int=number, parse_float=number, parse_constant=int)
+    except (ValueError, TypeError, ArithmeticError):
+        return None
+    return value if isinstance(value, dict) else None
+
+
+def read_message(given: Any) -> Draft:
+    """From a `Message`, or from an OpenAI message as a dict or as the SDK's object."""
+    message = given.model_dump() if hasattr(given, "model_dump") else given
+    if not isinstance(message, Mapping):
+        refuse(f"it must be a Message or an object, not {type(given).__name__}")
+    if message.get("role", "assistant") != "assistant":
+        refuse(f"its role is {message['role']!r}, and only an assistant's turn has a format")
+    for key in ("function_call", "refusal", "audio"):
+        if message.get(key):
+            refuse(f"its `{key}` would be lost: only reasoning, content and tool_calls are written")
+    reasoning = {_text(message, key) for key in ("reasoning", "reasoning_content")} - {""}
+    if len(reasoning) > 1:
+        refuse("`reasoning` and `reasoning_content` differ")
+    calls = message.get("tool_calls") or []
+    if not isinstance(calls, list | tuple):
+        refuse("`tool_calls` must be a list")
+    return Draft("".join(reasoning), _text(message, "content"), [_call(call, n) for n, call in enumerate(calls)])
+
+
+def _text(message: Mapping[str, Any], key: str) -> str:
+    given = message.get(key)
+    if given is None or isinstance(given, str):
+        return given or ""
+    if not isinstance(given, list) or not all(
+        isinstance(part, Mapping) and part.get("type") == "text" and isinstance(part.get("text"), str) for part in given
+    ):
+        refuse(f"`{key}` must be text, or a list of text parts")
+    return "".join(part["text"] for part in given)
+
+
+def _call(call: Any, index: int) -> DraftCall:
+    function = call.get("function", call) if isinstance(call, Mapping) else None
+    if not isinstance(function, Mapping) or not function.get("name") or not isinstance(function["name"], str):
+        refuse(f"tool_calls[{index}] has no function name")
+    if not call.get("complete", True):
+        refuse(f"the call of {function['name']!r} is incomplete")
+    given = function.get("arguments")
+    arguments = {} if given in (None, "") else read_arguments(given)
+    if arguments is None:
+        refuse(f"the arguments of {function['name']!r} are not a valid JSON object")
+    return DraftCall(function["name"], arguments, str(call.get("id") or ""))
