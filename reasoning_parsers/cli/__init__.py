@@ -1,0 +1,52 @@
+"""The `reasoning-parsers` command. Each subcommand is one file, and is added to `main` here."""
+
+from __future__ import annotations
+
+import os
+import sys
+from typing import Any
+
+import click
+
+from ..errors import GrammarError, InvalidRequestError, UnknownParserError
+from .explain import explain
+from .names import list_names
+from .parse import parse
+from .writing import visible
+
+
+class _Commands(click.Group):
+    """Ends every subcommand alike: one message for a mistake, and none for Ctrl-C or a closed pipe."""
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except KeyboardInterrupt:
+            ctx.exit(130)
+        except BrokenPipeError:
+            ctx.exit(141)
+        except (GrammarError, InvalidRequestError, UnknownParserError, OSError) as error:
+            raise click.ClickException(visible(str(error))) from None
+        finally:
+            _drop_what_cannot_be_written()
+
+
+def _drop_what_cannot_be_written() -> None:
+    """Python flushes again as it exits, and would report a closed pipe or a full disk a second time."""
+    try:
+        sys.stdout.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+@click.group(
+    cls=_Commands,
+    commands=[parse, explain, list_names],
+    context_settings={
+        "help_option_names": ["-h", "--help"],
+        "token_normalize_func": lambda flag: flag.replace("_", "-"),
+    },
+)
+@click.version_option(package_name="reasoning-parsers")
+def main() -> None:
+    """Split LLM output into reasoning, content and tool calls."""

@@ -1,0 +1,54 @@
+"""`reasoning-parsers explain`."""
+
+from __future__ import annotations
+
+import io
+from collections.abc import Iterator
+
+import click
+
+from ..message import Message
+from .options import MakeParser, parser_options
+from .reading import file_argument, keep_cr_option, read_pieces
+from .writing import visible, write_line
+
+_STYLES = {"reasoning": "cyan", "content": "green", "tool_call": "yellow", "markup": "magenta", "problem": "red"}
+_GUTTER = len("reasoning │ ")
+
+
+@click.command()
+@file_argument
+@parser_options
+@keep_cr_option
+def explain(file: io.BufferedReader, make_parser: MakeParser, keep_cr: bool) -> None:
+    """Show what each part of an output was read as.
+
+    FILE holds what the model wrote. Without it, standard input is read.
+    """
+    from rich.console import Console
+    from rich.text import Text
+
+    output = "".join(read_pieces(file, keep_cr))
+    console = Console()
+    with console.capture() as shown:
+        for label, line, style in _rows(output, make_parser().parse(output)):
+            text = Text(visible(line), style)  # a Text is never read as rich's markup
+            parts = text.wrap(console, max(console.width - _GUTTER, 20)) if console.is_terminal else [text]
+            for index, part in enumerate(parts):
+                gutter = f"{'' if index else label:9} │ " if label else ""
+                console.print(Text.assemble(gutter, part), soft_wrap=True)
+    write_line(shown.get().removesuffix("\n"))
+
+
+def _rows(output: str, message: Message) -> Iterator[tuple[str, str, str]]:
+    """Label, text and style. Each line names its kind, so that colour adds nothing that is needed."""
+    for span in message.spans:
+        for line in output[span.start : span.end].replace("\n", "↵\n").removesuffix("\n").split("\n"):
+            yield span.kind, line, _STYLES[span.kind]
+    yield "", "", ""
+    for call in message.tool_calls:
+        line = f"{call.name} {call.arguments}{'' if call.complete else ' (incomplete)'}"
+        yield "call", line.replace("\n", "↵"), _STYLES["tool_call"]
+    for problem in message.problems:
+        yield "problem", f"{problem.code}: {problem.message}".replace("\n", "↵"), _STYLES["problem"]
+    yield "finish", message.finish_reason + ("" if message.problems else ", no problems"), ""

@@ -1,0 +1,91 @@
+"""The flags that choose a format and describe the request, shared by the commands that need a parser."""
+
+from __future__ import annotations
+
+import functools
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from .. import registry
+from ..manager import ParserManager
+from ..parser import Parser
+from .reading import json_or_file, load_json, text_or_file
+
+MakeParser = Callable[..., Parser]
+
+
+def _tool_choice(value: str) -> Any:
+    return load_json(value) if value.lstrip().startswith("{") else value
+
+
+_OPTIONS = (
+    click.option("--reasoning-parser", metavar="NAME", help="The format of reasoning: a name or a .grammar file."),
+    click.option("--tool-call-parser", metavar="NAME", help="The format of tool calls: a name or a .grammar file."),
+    click.option("--grammar", metavar="FILE|NAME", help="One grammar for both reasoning and tool calls."),
+    click.option("--model", metavar="NAME|PATH", help="The model whose tokenizer a name such as hf needs."),
+    click.option("--tools", type=json_or_file, metavar="FILE|JSON", help="The list of tools that were offered."),
+    click.option("--tool-choice", type=_tool_choice, metavar="CHOICE", help="auto, required, none, or a JSON object."),
+    click.option("--prompt", type=text_or_file, metavar="FILE|TEXT", help="The rendered prompt, or its end."),
+    click.option("--chat-template-kwargs", type=json_or_file, metavar="FILE|JSON", help="The template's arguments."),
+    click.option(
+        "--whitespace", type=click.Choice(["trim", "keep"]), default="trim", help="Trim layout at markers, or keep it."
+    ),
+)
+_REQUEST = ("tools", "tool_choice", "prompt", "chat_template_kwargs", "whitespace")
+
+reasoning_key_option = click.option(
+    "--reasoning-key",
+    type=click.Choice(["reasoning", "reasoning_content"]),
+    default="reasoning",
+    metavar="KEY",
+    help="The key of the reasoning: reasoning (the default) or reasoning_content.",
+)
+
+
+def parser_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Gives a command the shared flags as one argument, `make_parser`, whose keywords override them."""
+
+    @functools.wraps(command)
+    def with_parser(
+        reasoning_parser: str | None, tool_call_parser: str | None, grammar: str | None, model: str | None, **flags: Any
+    ) -> None:
+        request = {name: flags.pop(name) for name in _REQUEST}
+        make_parser = functools.partial(_factory(reasoning_parser, tool_call_parser, grammar, model), **request)
+        make_parser()  # a bad flag is reported once, before any input is read
+        command(make_parser=make_parser, **flags)
+
+    return functools.reduce(lambda decorated, option: option(decorated), reversed(_OPTIONS), with_parser)
+
+
+def _factory(reasoning: str | None, tool: str | None, grammar: str | None, model: str | None) -> MakeParser:
+    if not (grammar or reasoning or tool):
+        raise click.UsageError(
+            "name the format with --reasoning-parser, --tool-call-parser or --grammar. "
+            "`reasoning-parsers list` shows all names."
+        )
+    if grammar and (reasoning or tool):
+        raise click.UsageError(
+            "--grammar gives the whole format. For half of it, pass the file to --reasoning-parser or "
+            "--tool-call-parser instead."
+        )
+    tokenizer = load_tokenizer(model) if model else None
+    if grammar:
+        pair = registry.resolve(Path(grammar) if os.path.isfile(grammar) else grammar, tokenizer)
+        return functools.partial(Parser, pair, tokenizer=tokenizer)
+    return functools.partial(ParserManager.get_parser(reasoning, tool), tokenizer=tokenizer)
+
+
+def load_tokenizer(model: str) -> Any:
+    os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")  # else it warns that torch is missing
+    try:
+        from transformers import AutoTokenizer
+    except ImportError:
+        raise click.ClickException('--model needs transformers. In a clone: pip install ".[transformers]"') from None
+    try:
+        return AutoTokenizer.from_pretrained(model, trust_remote_code=False)
+    except Exception as error:  # transformers and its back ends share no error class
+        raise click.ClickException(f"cannot load the tokenizer of {model!r}: {error}") from None
