@@ -37,7 +37,7 @@ SUFFIX = ".corpus"
 _OPTIONS: dict[str, Any] = {"reasoning_parser": str | None, "tool_parser": str | None, "prompt": str, "kwargs": dict}
 _OPTIONS |= {"tools": list | dict, "tool_choice": str | dict, "whitespace": str, "interleaved": bool}
 _EXPECTED = {"reasoning": str, "content": str, "call": dict, "incomplete": str, "id": str, "problems": list}
-_ENTRY = re.compile(r"(\w+):\s*(?:(?<=call: )(\S+) |(?<=incomplete: )(\S+) )?(.*)")
+_ENTRY = re.compile(r'(?:(call|incomplete):\s*([^\s{"]+)|(\w+):)(.*)')
 
 
 class CorpusError(ValueError):
@@ -91,10 +91,10 @@ def _read_entry(cases: list[Case], line: str, keys: dict[str, Any]) -> None:
     entry = _ENTRY.fullmatch(line)
     if not cases:
         raise ValueError("a case begins with `=== title`")
-    if not entry or entry[1] not in keys:
+    if not entry or (entry[1] or entry[3]) not in keys:
         otherwise = "`---` to begin the output" if keys is _OPTIONS else "`=== title` to begin a case"
         raise ValueError(f"write `key: value` with one of {', '.join(keys)}, or {otherwise}")
-    case, key, name = cases[-1], entry[1], entry[2] or entry[3]
+    case, key, name = cases[-1], entry[1] or entry[3], entry[2]
     try:
         value = json.loads(entry[4])
     except json.JSONDecodeError as error:
