@@ -176,6 +176,12 @@ class Parser:
 
     # The format
 
+    def render(self, message: Message | Mapping[str, Any]) -> str:
+        """The text that the model would write, and that this parser reads back as the message."""
+        from .derive.render import render  # few need it, and it would slow every start
+
+        return render(self._turn.as_tokenized(), message)
+
     @property
     def reasoning_start_str(self) -> str | None:
         """The reasoning opener, without layout."""

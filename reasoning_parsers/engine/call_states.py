@@ -13,6 +13,8 @@ from .patterns import LINE, SPACE, Marker, Spelling, either, literal, peek
 from .states import Action, CallState, Hop, Place, Reading, Route, Stage, new_group
 from .walk import BARE, BEGIN, LOOSE, Rest, Step
 
+_ANYTHING_ELSE = SPACE + Spelling(rf"(?:{patterns.END}|(?=\S))", "(?!)", patterns.END)
+
 
 @dataclass(frozen=True)
 class _Known:
@@ -47,7 +49,8 @@ class CallStates:
 
     def openers(self) -> list[Marker]:
         """The markers that by themselves say that a call begins."""
-        return _distinctive(self._entries(None))
+        entries = self._entries(None)
+        return _distinctive(s for s in entries if any(item is walk.DONE for item, _ in walk.reachable([s[1]], ())))
 
     def closers(self) -> list[Marker]:
         calls = [after for item, after in walk.reachable([self._start]) if item is BEGIN]
@@ -154,6 +157,11 @@ class CallStates:
             yield enter(Reading.JSON, _next_is("{"))
             if path.known.confirmed or hole in walk.MEMBERS.values():
                 yield enter(Reading.WRAPPED, _next_is('"'))
+                yield from self._follow(walk.NO_ARGUMENTS, rests, path)
+            if path.known.confirmed:
+                yield enter(Reading.INVALID, _ANYTHING_ELSE)
+            elif hole in walk.MEMBERS.values():
+                yield from self._follow(walk.SKIP, rests, replace(path, hop=replace(path.hop, spoils=True)))
 
     def _hop(self, path: _Path, target: Place | CallState, confirms: bool = False) -> Hop:
         if path.echo:
@@ -210,6 +218,7 @@ class CallStates:
         follows = peek(either([*(marker.spelling for marker in markers), patterns.END_OF_OUTPUT]))
         return [
             _element_route(element, Action.CLOSE_ELEMENT, Hop(Action.CLOSE_ELEMENT), follows),
+            _element_route(element, Action.CLOSE_ELEMENT, Hop(Action.CLOSE_INNER_ELEMENT)),
             _element_route(element, Action.OPEN_ELEMENT, Hop(Action.OPEN_ELEMENT)),
         ]
 

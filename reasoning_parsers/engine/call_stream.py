@@ -109,6 +109,7 @@ class CallStream(TextStream):
         if self.call:
             self.call.name = words.get("NAME", self.call.name)
             self.call.id = self.call.id or words.get("ID", "")
+            self.call.valid &= not hop.spoils
             if hop.confirms:
                 self._confirm(self.call, hop.confirms)
         self._enter(hop.target or self.place, stop, words, found.string)
@@ -167,6 +168,9 @@ class CallStream(TextStream):
         elif target.reading is Reading.ELEMENT:
             self.reader = self.elements = self.elements or ElementReader(call, notation.item)
             self.reader.open(words["KEY"])
+        elif target.reading is Reading.INVALID:
+            call.valid = False
+            self.reader = _invalid_scanner(target, self.machine.quotes, 0)
 
     def _open_value(self, call: Call, state: CallState, words: Mapping[str, str], crlf: bool) -> TaggedValue:
         notation = self.machine.shape.notation
@@ -184,7 +188,7 @@ class CallStream(TextStream):
         key = self._word("KEY", found[hop.groups["KEY"]], hop)
         if hop.action is Action.OPEN_ELEMENT:
             return self.elements.open(key)
-        closed = self.elements.close(key)
+        closed = (hop.action is Action.CLOSE_ELEMENT or len(self.elements.stack) > 1) and self.elements.close(key)
         if closed and not self.elements.stack:
             self._enter(self.state.after, found.end(found.lastgroup or 0), {}, found.string)
         return closed
@@ -325,9 +329,8 @@ class CallStream(TextStream):
             return position
         if self.elements:
             self.elements.flush()
-        self.call.valid = False
         self._enter(self._state().find_invalid(), position, {}, "")
-        self.reader = Scanner(quotes, "{}[]()" if quotes else "", _stops(self._state().exits), depth)
+        self.reader = _invalid_scanner(self._state(), quotes, depth)
         return position
 
     def _state(self) -> CallState:
@@ -353,6 +356,10 @@ _READERS: dict[Reading, Callable[[Any, str, int, int], int]] = {
 
 def _stops(exits: Exits) -> str:
     return f"[{one_of(exits.first_characters)}]" if exits.literals else "(?!)"
+
+
+def _invalid_scanner(state: CallState, quotes: tuple[str, ...], depth: int) -> Scanner:
+    return Scanner(quotes, "{}[]()" if quotes else "", _stops(state.exits), depth)
 
 
 def _offered_prefix(name: str, tools: Mapping[str, Any]) -> str:

@@ -77,6 +77,9 @@ class EndFilter:
     def holding(self) -> bool:
         return bool(self._last or self._run)
 
+    def withheld(self) -> str:
+        return "".join(self._run) + self._last
+
     def feed(self, text: str) -> str:
         """What of the text so far cannot be the end of the turn."""
         text = self._last + text
@@ -92,7 +95,7 @@ class EndFilter:
 
     def finish(self, text: str) -> tuple[str, str]:
         """The rest of the output, and the end tokens after it."""
-        text = "".join(self._run) + self._last + text
+        text = self.withheld() + text
         self._run, self._last = [], ""
         run = self._ending.run_start(text, len(text))
         return text[:run], text[run:]

@@ -48,9 +48,8 @@ class Gate:
         self._tokens = tokens
         machine = tokens.machine(options, splits=True)
         explicit, implicit = _ending_markers(machine)
-        # A reasoning message can look like the start of a call's, and an end token closes nothing but the turn.
+        # A reasoning message can look like the start of a call's.
         others = [block.opener for block in machine.shape.thoughts if machine.in_messages]
-        others += [machine.shape.end] if machine.shape.end else []
         kinds = {"other": others, "explicit": explicit, "implicit": implicit}
         pattern = "|".join(f"(?P<{k}>{Marker(Choice(tuple(v))).spelling.whole})" for k, v in kinds.items() if v)
         self._search = searching(pattern, starts(Choice((*explicit, *implicit)))).search

@@ -25,8 +25,8 @@ class History:
         tokens = turn.tokens
         self._machine = machine = tokens.machine(turn.options, splits=True)
         count = len(token_ids)
-        if count and int(token_ids[-1]) == tokens.vocabulary.eos_id and tokens.vocabulary.eos_id in tokens.foreign:
-            count -= 1
+        if count and (last := int(token_ids[-1])) in tokens.foreign and tokens.vocabulary.eos_id in (last, None):
+            count -= 1  # an end token that the grammar does not know
         self._first, self._pieces, self._start, tail = self._find_turn(turn, token_ids[:count])
         self._stream = open_stream(machine, False, turn.tools, tail, turn.switched)
         self._text = "".join(self._pieces)[self._start :]
@@ -62,19 +62,29 @@ class History:
             if not _is_one_message(self._machine, text[earlier[0] if earlier else 0 : header[0]]):
                 break
             header = earlier
-        return header[1] if header else 0
+        if not header or not self._machine.header:
+            return 0
+        layout = self._machine.header.layout_after
+        return header[1] + len(layout) * text.startswith(layout, header[1])
 
     def reasoning_has_ended(self) -> bool:
         stream = self._stream
         stream.step(self._text)
         if stream.place.reasoning:
-            return False
+            return not stream.in_reasoning
         return stream.decided or stream.content.visible or bool(stream.trial) or not _may_open_reasoning(stream)
 
     def kinds(self) -> list[tuple[int, set[SpanKind]]]:
         """Each token of the output by its index, with the kinds of the spans that it touches."""
         self._stream.finish(self._text)
         spans = self._stream.message().spans
+        if (
+            self._stream.reasoning.visible
+            and spans
+            and spans[0].kind == "content"
+            and self._text[: spans[0].end].isspace()
+        ):
+            spans[0].kind = "markup"  # layout before the opener is not where content begins
         ends = [span.end for span in spans]
         found = []
         for index, end in enumerate(accumulate(map(len, self._pieces))):

@@ -26,7 +26,12 @@ _DECIMAL = re.compile(r"(?:\+|(-))?(?=\.?\d)(\d*)(\.\d*)?([eE][+-]?\d+)?", re.AS
 _RADIX = re.compile(r"[+-]?0(?:[xX][0-9a-fA-F]{1,256}|[oO][0-7]{1,256}|[bB][01]{1,256})")
 _ESCAPE = re.compile(r"\\(?:[0-7]{1,3}|x[0-9a-fA-F]{2}|u[0-9a-fA-F]{4}|U[0-9a-fA-F]{8}|N\{[\w -]{1,99}\}|[\s\S])")
 _ESCAPE_BEGUN = re.compile(r"\\(?:[0-7]{1,2}|x\w?|u\w{0,3}|U\w{0,7}|N(?:\{[\w -]{0,99})?)?")
-_AFTER_STRING = re.compile(r"\s{0,64}(?:([,:)\]}])|(\Z))")
+# What shows that a quote closes its string, where quotes may nest; then what could still come to that.
+_AFTER_MEMBER = re.compile(r"\s{0,64}(?:([,:)\]}])|\Z)")
+_AFTER_ARGUMENT = re.compile(
+    r"(_,_NAME_=|_(?:,_)?\)_(?:,_)?(?:[\]<MARKS]|NAME\())|_(?:,_)?(?:\)_(?:,_)?(?:NAME)?|(?<=[,\s])NAME_)?\Z"
+    .replace("_", r"\s{0,64}").replace("NAME", r"[\w.-]{1,128}").replace("MARKS", MARKS)
+)  # fmt: skip
 
 
 class _Expect(Enum):
@@ -178,7 +183,7 @@ class LiteralReader:
         if not closes and not final and end - position < len(quote) and quote.startswith(buffer[position:end]):
             return position
         if closes and self._nested:
-            follows = _AFTER_STRING.match(buffer, position + len(quote), end)
+            follows = (_AFTER_MEMBER if self.stack else _AFTER_ARGUMENT).match(buffer, position + len(quote), end)
             if follows and not follows[1] and not final:
                 return position
             closes = follows is not None

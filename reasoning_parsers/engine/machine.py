@@ -13,7 +13,7 @@ from ..grammar.expressions import Choice, Expr, holes, written
 from ..grammar.shape import Block, Shape, union
 from .call_states import CallStates
 from .ending import Ending
-from .patterns import END_OF_OUTPUT, LINE, Marker, either, searching, spell, starts
+from .patterns import END_OF_OUTPUT, LINE, Marker, either, one_of, same, searching, spell, starts
 from .states import Action, Hop, Place, Route, Stage
 from .walk import BARE, LOOSE
 
@@ -74,6 +74,10 @@ class Machine:
         return (quote,) if quote else ("'", '"') if "PYTHON" in used else () if "KEY" in used else ('"',)
 
     @functools.cached_property
+    def reasoning_closers(self) -> list[Marker]:
+        return [Marker(block.closer) for block in self.thoughts if block.closer]
+
+    @functools.cached_property
     def call_closers(self) -> list[Marker]:
         return self.calls.closers() if self.calls else []
 
@@ -100,7 +104,9 @@ class Machine:
 
     def _content_routes(self, stage: Stage) -> list[Route]:
         no_content = stage in (Stage.NOTHING, Stage.NO_CONTENT)
-        routes = self._openers(["thought"] * (self.interleaved or stage is Stage.NOTHING))
+        routes = self._openers(["thought"])
+        if stage is not Stage.NOTHING and not self.in_messages:
+            del routes[self.interleaved :]  # a model has one pair of markers, so only the first may reopen
         routes += self._openers(["answer"] * (self.in_messages or no_content))
         routes += self._call_routes(self.content)
         if self.calls and self.parses_calls:
@@ -117,8 +123,11 @@ class Machine:
             found = _routes([block.closer], Action.SWITCH, self.content) + self._openers(block.ends_at)
             if "calls" in block.ends_at:
                 found += self._calls_inside(place if self.shape.resumes else self.content)
-            if reasoning and not self.in_messages and (self.interleaved or stage is Stage.NOTHING):
-                found += _routes((thought.opener for thought in self.thoughts), Action.MARKUP)
+            if self.in_messages:
+                return [_from_a_literal(route) for route in found]
+            if reasoning and (self.interleaved or stage is Stage.NOTHING):
+                repeated = self.thoughts if stage is Stage.NOTHING else [block]
+                found += _routes((thought.opener for thought in repeated), Action.MARKUP)
             return found
 
         place = self._place(reasoning, routes)
@@ -127,7 +136,8 @@ class Machine:
     def _calls_inside(self, home: Place) -> list[Route]:
         """Rule 12. Punctuation is too common in reasoning to end it."""
         if self.in_messages or self.parses_calls:
-            return [route for route in self._call_routes(home) if route.distinctive or self.in_messages]
+            routes = [route for route in self._call_routes(home) if route.distinctive or self.in_messages]
+            return [route for route in routes if any(hop.action is not Action.MARKUP for hop in route.hops.values())]
         if self.calls and self.options.calls_allowed and home is self.content:
             return [Route.by(opener, Action.ECHO, home) for opener in self.calls.openers()]
         return []
@@ -147,10 +157,15 @@ class Machine:
         return Place(False, lambda stage: routes, echo=True)
 
     def _dangling(self, openers: list[Marker]) -> list[Route]:
-        closers = [Marker(block.closer) for block in self.thoughts if block.closer]
-        markers = either(marker.spelling for marker in (*openers, *self.call_closers, *closers))
+        markers = either(marker.spelling for marker in (*openers, *self.call_closers, *self.reasoning_closers))
         tail = markers.wrap("(?:", f"){{1,{limits.MARKER_REPEATS}}}") + END_OF_OUTPUT
         return [Route.to(Hop(Action.DANGLING, opener=o)).after(o.spelling + tail, o) for o in openers]
+
+
+def _from_a_literal(route: Route) -> Route:
+    """Inside a message a word is text, even where a label could stand before the next message."""
+    firsts = one_of(text[0] for text in starts(route.first.expr)) if route.first else ""
+    return route.after(same(rf"(?=\s*[{firsts}\0])"), route.first)
 
 
 def _routes(exprs: Iterable[Expr | None], action: Action, target: Place | None = None) -> list[Route]:

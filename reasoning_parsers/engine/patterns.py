@@ -49,7 +49,7 @@ def either(options: Iterable[Spelling]) -> Spelling:
 
 
 def peek(ahead: Spelling) -> Spelling:
-    return Spelling(rf"(?:(?={ahead.whole})|{ahead.live}\Z)", f"(?={ahead.whole})", END)
+    return Spelling(rf"(?:{ahead.live}\Z|(?={ahead.whole}))", f"(?={ahead.whole})", END)
 
 
 def literal(text: str) -> Spelling:

@@ -35,6 +35,7 @@ class Action(Enum):
     LONG_NAME = auto()
     OPEN_ELEMENT = auto()
     CLOSE_ELEMENT = auto()
+    CLOSE_INNER_ELEMENT = auto()  # text follows, which only an element inside another allows
     ALARM = auto()  # no hop at all: it only takes an end token off the fast path
 
 
@@ -61,6 +62,7 @@ class Hop:
     only_offered: bool = False
     in_json: bool = False  # its words have JSON's escapes
     closer_forgotten: bool = False
+    spoils: bool = False  # the arguments are no object
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from . import lanes
 from .call_stream import CallStream
 from .ending import EndFilter
 from .machine import Machine
+from .patterns import Marker
 
 
 class Stream(CallStream):
@@ -29,26 +30,27 @@ class Stream(CallStream):
 
     def finish(self, text: str = "") -> None:
         text, end_tokens = self.ending.finish(text)
-        # An end token can also be the marker that closes a call.
-        closer = (
-            next(filter(None, (m.match(end_tokens, 0) for m in self.machine.call_closers)), None)
-            if end_tokens
-            else None
-        )
-        if closer:
+        # An end token can also be the marker that closes a call, or reasoning.
+        if closer := end_tokens and _closer_at(end_tokens, self.machine.call_closers):
             self.scan(text)
-            text = closer[0] if self.state or self.held or self.place.echo else ""
+            text = closer if self.state or self.held or self.place.echo else ""
             end_tokens = end_tokens[len(text) :]
         self.final = True
         self.scan(text)
         self.end_calls()
         self.position += len(end_tokens)
-        if self.place.reasoning and not (self.machine.shape.resumes and self.calls):
+        paused = self.machine.shape.resumes and self.calls
+        if self.place.reasoning and not paused and not _closer_at(end_tokens, self.machine.reasoning_closers):
             self.report("unclosed_reasoning", "The output ends inside reasoning.")
         self.reasoning.finish()
         self.content.finish()
         if self.machine.shape.fallback and not self.content.visible and not self.calls:
             self.content.insert(str(self.reasoning) if self.reasoning.visible else "")
+
+    @property
+    def in_reasoning(self) -> bool:
+        """Whether reasoning would be open if the output ended here."""
+        return self.place.reasoning and not _closer_at(self.ending.withheld(), self.machine.reasoning_closers)
 
     def delta(self) -> Delta:
         reasoning, content = self.reasoning, self.content
@@ -98,3 +100,7 @@ class Stream(CallStream):
         if position < self.position:
             spans.append(Span(position, self.position, "markup"))
         return spans
+
+
+def _closer_at(text: str, closers: list[Marker]) -> str:
+    return next((found[0] for closer in closers if (found := closer.match(text + "\0", 0))), "")

@@ -15,6 +15,7 @@ from .. import limits
 from ..message import Problem
 from .fields import Field, Withheld
 from .machine import Machine
+from .patterns import PUNCTUATION_LENGTH
 from .states import Action, Exits, Hop, Place, Stage
 
 _skip_space: Callable[[str, int], Any] = re.compile(r"\s*").match
@@ -160,7 +161,11 @@ class TextStream:
         if begun.action is Action.CLOSER and self.read is TextStream._read_edge:
             return True
         opener = begun.opener
-        if not (opener and opener.match(buffer, start) and (opener.distinctive or begun.follows_call)):
+        if not opener or not (opener.distinctive or begun.follows_call):
+            return False
+        # A message's opener is several markers, of which one whole one is enough.
+        parts = tuple(text for text in exits.literals if self.machine.in_messages and len(text) > PUNCTUATION_LENGTH)
+        if not opener.match(buffer, start) and not buffer.startswith(parts, _skip_space(buffer, start).end()):
             return False
         only_markers = exits.match_cut(buffer, start) is not None
         if begun.begins and (opener.distinctive or not only_markers):

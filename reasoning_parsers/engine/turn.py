@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ..errors import InvalidRequestError
@@ -36,12 +36,16 @@ class Turn:
             self._tokens = TokenFormat.of(Vocabulary.of(self.tokenizer), self.shape, self.match_tokens)
         return self._tokens
 
+    def as_tokenized(self) -> Turn:
+        """This turn with its markers as the tokenizer, if any, spells them: a checkpoint's suffix is filled in."""
+        return self if self.tokenizer is None else replace(self, shape=self.tokens.shape, _tokens=None)
+
     def open(self, marked: bool = False) -> Stream:
         """A stream of plain or of marked text, in the state in which the prompt leaves the turn."""
         machine = self.tokens.machine(self.options) if marked else compile_machine(self.shape, self.options)
         return open_stream(machine, self.trims, self.tools, self.tail(marked), self.switched)
 
-    def tail(self, marked: bool) -> str | None:
+    def tail(self, marked: bool = False) -> str | None:
         """What the prompt holds of this turn."""
         prompt = self.prompt
         if prompt is None or not len(prompt):

@@ -44,7 +44,7 @@ def _syntax(*items: Expr | str) -> Marker:
 
 
 _OPEN, _CLOSE, _QUOTE = _syntax("{"), _syntax("}"), _syntax('"')
-_NO_ARGUMENTS = _syntax("null")
+NO_ARGUMENTS = _syntax("null")
 _ANY_KEY = Splice((Text('"'), Hole("TEXT"), Text('"')))
 
 
@@ -152,7 +152,7 @@ def _members(members: _Members) -> Iterator[Rest]:
             key, hole = _key(keys, members.first), MEMBERS[holes(item).pop()]
             others = _Members(record, seen | {index}, False)
             if hole.name == "ARGS":
-                yield from ((key, hole, others), (key, _NO_ARGUMENTS, others))
+                yield key, hole, others
             else:
                 yield key, _QUOTE, hole, _QUOTE, others
     yield _key((), members.first), SKIP, _Members(record, seen, False)
