@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ..grammar.expressions import Choice, Expr, Header, Hole, Repeat, Text, descend, may_be_empty
+from ..grammar.expressions import Choice, Expr, Header, Hole, Repeat, Text, descend, may_be_empty, written
 from .machine import Machine, Options
 from .patterns import Marker, searching, starts
 from .tokens import TokenFormat, as_ints
@@ -54,7 +54,8 @@ class Gate:
         pattern = "|".join(f"(?P<{k}>{Marker(Choice(tuple(v))).spelling.whole})" for k, v in kinds.items() if v)
         self._search = searching(pattern, starts(Choice((*explicit, *implicit)))).search
         singles = {n: found for n, text in tokens.markers.items() if (found := self._in_text(text, 0))}
-        singles = {n: found for n, found in singles.items() if found[1] in ("", tokens.markers[n])}
+        shared = "".join(map(written, others))
+        singles = {n: found for n, found in singles.items() if tokens.markers[n] not in shared}
         self.explicit_ids = frozenset(n for n, (is_implicit, _) in singles.items() if not is_implicit)
         self.implicit_ids = frozenset(singles) - self.explicit_ids
         self.triggers = self._completing(_last_literals(Choice((*explicit, *implicit))))

@@ -142,7 +142,7 @@ class LiteralReader:
         token, opening = self._token_quote, _OPENING_QUOTE.match(buffer, position, end)
         if token and buffer.startswith(token, position, end):
             self.quote, stop = token, position + len(token)
-        elif not final and end - position < len(token) and token.startswith(buffer[position:end]):
+        elif end - position < len(token) and token.startswith(buffer[position:end]):
             return position
         elif opening:
             self._raw, quote, stop = opening[1] in ("r", "R"), opening[2], opening.end()
@@ -161,6 +161,8 @@ class LiteralReader:
         if found and found.end() == end and not final:
             return position
         text = found and (found[0].strip() if bare_key else _scalar(found[0]))
+        if found and found.end() == end and not text:
+            return position  # cut off, not wrong
         if not found or not text or len(found[0]) == limits.NUMBER_LENGTH:
             self.failed = True
             return position
@@ -208,6 +210,7 @@ def python_as_json(text: str) -> str | None:
     """The JSON of a whole text that is one Python value."""
     reader, position = LiteralReader(), 0
     pieces: list[str] = []
-    while position < len(text) and not (reader.done or reader.failed):
-        position = reader.step(text, position, len(text), True, pieces.append)
+    while position < len(text) and not reader.done:
+        if position == (position := reader.step(text, position, len(text), True, pieces.append)):
+            return None
     return "".join(pieces) if reader.done and position == len(text) else None

@@ -157,22 +157,22 @@ class TextStream:
         self.field.withhold(Withheld.NEWLINE, "\n", start)
 
     def cut_off(self, exits: Exits, begun: Hop, buffer: str, start: int) -> bool:
-        """Whether a hop that the end of the output cut short is markup (rules 13 and 14)."""
+        """Settles a hop that the end of the output cut short (rules 13 and 14). False leaves it to be read on."""
         if begun.action is Action.CLOSER and self.read is TextStream._read_edge:
             return True
         opener = begun.opener
-        if not opener or not (opener.distinctive or begun.follows_call):
-            return False
         # A message's opener is several markers, of which one whole one is enough.
         parts = tuple(text for text in exits.literals if self.machine.in_messages and len(text) > PUNCTUATION_LENGTH)
-        if not opener.match(buffer, start) and not buffer.startswith(parts, _skip_space(buffer, start).end()):
-            return False
-        only_markers = exits.match_cut(buffer, start) is not None
-        if begun.begins and (opener.distinctive or not only_markers):
-            self.report_cut_off()
-        if only_markers:
-            self.switch(self.place)
-        return only_markers
+        opened = opener and (opener.match(buffer, start) or buffer.startswith(parts, _skip_space(buffer, start).end()))
+        if opener and opened and (opener.distinctive or begun.follows_call):
+            only_markers = exits.match_cut(buffer, start) is not None
+            if begun.begins and (opener.distinctive or not only_markers):
+                self.report_cut_off()
+            if only_markers:
+                self.switch(self.place)
+                return True
+        self.field.write(buffer[start:-1], self.base + start)
+        return True
 
     def report_cut_off(self) -> None:
         problem = Problem("truncated_call", "The output ends before a call has its name.")

@@ -1,0 +1,214 @@
+"""Rule 6: the gate agrees with extraction."""
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from test_properties import GRAMMARS
+from test_token_ids import QWEN
+from toy_tokenizers import byte_level, detokenize, encode, sentencepiece, spell, with_markers
+
+from reasoning_parsers import Parser, testing
+from reasoning_parsers.grammar.expressions import Choice, written
+from reasoning_parsers.grammar.files import shape_of
+
+REASONERS = [grammar for grammar in GRAMMARS if grammar.reasoning_names and not shape_of(grammar, {}).unsplit]
+PLAIN = byte_level()
+HEADER = "<|im_start|>assistant\n"
+CALL = {"id": "a", "type": "function", "function": {"name": "f", "arguments": '{"n": 1}'}}
+
+every_reasoner = pytest.mark.parametrize("grammar", REASONERS, ids=lambda grammar: grammar.name)
+both_spellings = pytest.mark.parametrize("added", [True, False], ids=["added", "ordinary"])
+
+
+def prompt_of(grammar, tokenizer):
+    header = shape_of(grammar, {}).header
+    return encode(tokenizer, written(header)) if header else []
+
+
+def field_of_next_word(grammar, tokenizer, ids, tools):
+    """Extraction's own answer: the field to which a word after these tokens would go, if any."""
+    parser = Parser(grammar, tokenizer, tools, prompt=prompt_of(grammar, tokenizer), whitespace="keep")
+    ids = ids + encode(tokenizer, "§")
+    text = tokenizer.decode(ids, skip_special_tokens=False)
+    return parser.parse(text, ids).spans[-1].kind
+
+
+@both_spellings
+@every_reasoner
+def test_is_reasoning_end_agrees_with_extraction_at_every_prefix(grammar, added):
+    tokenizer = with_markers(grammar) if added else PLAIN
+    prompt = prompt_of(grammar, tokenizer)
+
+    header = tokenizer.decode(prompt, skip_special_tokens=False).strip()
+
+    @settings(max_examples=4)
+    @given(testing.outputs(grammar) | testing.damaged(grammar))
+    def check(output):
+        text = output.text.encode(errors="replace").decode()
+        ids = encode(tokenizer, text)[:90]
+        # Only the prompt can tell a header that the model wrote out of place from the one that began its turn.
+        is_plain = header not in text or (output.message and shape_of(grammar, {}).in_messages)
+        gate = Parser(grammar, tokenizer, output.tools, prompt=None if is_plain else prompt)
+        stream = Parser(grammar, tokenizer, output.tools, prompt=prompt)
+        spoken = False
+        for count, (piece, new) in enumerate(detokenize(tokenizer, ids)[:-1], 1):
+            delta = stream.parse_delta(piece, new)
+            spoken |= bool(delta)
+            if spoken:
+                reasons = field_of_next_word(grammar, tokenizer, ids[:count], output.tools) == "reasoning"
+                ended = gate.is_reasoning_end(prompt + ids[:count])
+                in_paused_reasoning = shape_of(grammar, {}).resumes and stream.message.tool_calls
+                assert ended != reasons or in_paused_reasoning, (text, count)
+
+    check()
+
+
+@both_spellings
+@every_reasoner
+def test_the_live_methods_name_the_step_at_which_extraction_ends_reasoning(grammar, added):
+    tokenizer = with_markers(grammar) if added else PLAIN
+    parser, prompt, shape = Parser(grammar, tokenizer), prompt_of(grammar, tokenizer), shape_of(grammar, {})
+    words = st.text("ab <>/.\n", max_size=12).map(lambda text: f"x{text}x")
+    turns = [{"content": "It is so."}, {"tool_calls": [CALL]}][: 1 + bool(shape.calls)]
+
+    @settings(max_examples=6)
+    @given(words, st.sampled_from(turns), st.integers(1, 8))
+    def check(reasoning, rest, step):
+        ids = encode(tokenizer, parser.render({"reasoning": reasoning, **rest}))
+        offset = next(n for n in range(len(ids)) if parser.is_reasoning_end(prompt + ids[: n + 1]))
+        assert parser.find_reasoning_end(ids) == (offset, False)
+        assert reasoning in tokenizer.decode(ids[: offset + 1])
+        for start in range(0, offset + 1, step):
+            window, holds_end = ids[start : start + step], start + step > offset
+            assert parser.is_reasoning_end_streaming(prompt + ids[: start + step], window) == holds_end
+            assert parser.find_reasoning_end(window, ids[:start]).offset == (
+                offset - start if holds_end else len(window)
+            )
+
+    check()
+
+
+@both_spellings
+@every_reasoner
+def test_a_call_that_cuts_reasoning_ends_it_at_its_opener(grammar, added):
+    tokenizer = with_markers(grammar) if added else PLAIN
+    parser, shape = Parser(grammar, tokenizer), shape_of(grammar, {})
+    closed = parser.render({"reasoning": "Hm.", "tool_calls": [CALL] * bool(shape.calls)})
+    closer = shape.thoughts[0].closer
+    spellings = [written(option).strip() for option in (closer.items if isinstance(closer, Choice) else [closer])]
+    text = closed.replace(min(filter(closed.count, spellings), key=closed.index), "", 1)
+    ids = encode(tokenizer, text)
+    offset, implicit = parser.find_reasoning_end(ids)
+    if parser.parse(text).tool_calls and not shape.resumes:
+        assert implicit
+        assert parser.is_reasoning_end(prompt_of(grammar, tokenizer) + ids)
+        before = tokenizer.decode(ids[:offset], skip_special_tokens=False)
+        assert "Hm." in before and not parser.parse(before).tool_calls
+    elif not shape.in_messages:
+        assert (offset, implicit) == (len(ids), False)
+        assert not parser.is_reasoning_end(prompt_of(grammar, tokenizer) + ids)
+
+
+@pytest.mark.parametrize("build", [byte_level, sentencepiece])
+@pytest.mark.parametrize(
+    ("name", "history", "ended"),
+    [
+        ("qwen3", HEADER, False),
+        ("qwen3", HEADER + "\n", False),
+        ("qwen3", HEADER + "Yes", True),
+        ("qwen3", HEADER + "Type <think>", True),
+        ("qwen3", HEADER + "<think>a", False),
+        ("qwen3", HEADER + "<think>\n\n</think>\n\n", True),
+        ("qwen3", HEADER + "<think>a</think>b<|im_end|><|im_start|>user\n</think><|im_end|>" + HEADER, False),
+        ("qwen3", HEADER + "<think>a <tool_call> b", False),
+        ("qwen3", HEADER + '<think>a<tool_call>{"name": "f"', True),
+        ("qwen3_5", HEADER + "a", False),
+        ("qwen3_5", HEADER + "<think>" + "long " * 2000 + "</think>", True),
+        ("deepseek_r1", HEADER + "a</think>b<|im_end|>" + HEADER + "<think>\n", False),
+        ("deepseek_r1", HEADER + "a</think>b<|im_end|>" + HEADER, False),
+        ("deepseek_r1", HEADER + "<think>a</think>b<|im_end|>", True),
+        ("minimax_m2_append_think", "a", False),
+        ("minimax_m2_append_think", "a</think>", True),
+        ("gpt-oss", "<|start|>user<|message|>Hi<|end|><|start|>assistant", False),
+        ("gpt-oss", "<|start|>assistant<|channel|>analysis<|message|>a<|end|><|start|>assistant", True),
+        ("gpt-oss", "<|start|>assistant<|channel|>final<|message|>a<|end|><|start|>user<|message|>b<|end|><|start|>assistant", False),
+        ("hermes", HEADER, True),
+    ],
+    ids=lambda value: str(value)[-24:],
+)  # fmt: skip
+def test_is_reasoning_end_reads_only_this_turn(build, name, history, ended):
+    tokenizer = build(QWEN)
+    assert Parser(name, tokenizer).is_reasoning_end(encode(tokenizer, history)) is ended
+
+
+def test_a_switch_that_is_off_has_ended_reasoning():
+    tokenizer = byte_level(QWEN)
+    parser = Parser("qwen3_5", tokenizer, chat_template_kwargs={"enable_thinking": False})
+    assert parser.is_reasoning_end(encode(tokenizer, HEADER))
+
+
+@pytest.mark.parametrize("as_ids", [False, True])
+def test_the_parsers_own_prompt_says_where_the_output_begins(as_ids):
+    prompt = "Question: why?\nAnswer: <think>"
+    parser = Parser("qwen3", PLAIN, prompt=encode(PLAIN, prompt) if as_ids else prompt)
+    assert not parser.is_reasoning_end(encode(PLAIN, prompt) + encode(PLAIN, "Well"))
+
+
+def test_the_sets_of_end_tokens():
+    tokenizer = byte_level(QWEN)
+    parser = Parser("qwen3", tokenizer)
+    assert parser.reasoning_end_token_ids == {tokenizer.token_to_id("</think>")}
+    assert parser.implicit_reasoning_end_token_ids == {tokenizer.token_to_id("<tool_call>")}
+    assert not Parser("qwen3", tokenizer, tool_choice="none").implicit_reasoning_end_token_ids
+    assert not Parser("deepseek_r1", tokenizer).implicit_reasoning_end_token_ids
+    assert not Parser("qwen3", PLAIN).reasoning_end_token_ids
+
+
+def test_a_spelled_closer_ends_nothing_where_it_is_a_token():
+    tokenizer = byte_level(QWEN)
+    ids = spell(tokenizer, "</think>")
+    assert Parser("qwen3", tokenizer).find_reasoning_end(ids) == (len(ids), False)
+    assert Parser("qwen3", tokenizer, match_tokens=False).find_reasoning_end(ids) == (len(ids) - 1, False)
+
+
+def test_the_offset_of_a_long_marker_is_its_last_token_even_if_that_runs_on():
+    ids = encode(PLAIN, "a</think>It")
+    offset = ids.index(PLAIN.token_to_id(">I"))
+    parser = Parser("qwen3", PLAIN)
+    assert parser.find_reasoning_end(ids) == (offset, False)
+    assert parser.find_reasoning_end(ids[offset:], ids[:offset]) == (0, False)
+    assert parser.find_reasoning_end(ids[offset:]) == (2, False)
+
+
+def test_the_live_methods_read_a_bounded_tail_and_leave_the_stream_alone():
+    class Guarded(list):
+        def __iter__(self):
+            raise AssertionError("the whole history was read")
+
+        def __getitem__(self, key):
+            assert len(range(*key.indices(len(self)))) < 1000
+            return super().__getitem__(key)
+
+    ids = encode(PLAIN, "so " * 5000 + "</think>")
+    parser = Parser("qwen3_5", PLAIN)
+    for _ in range(2):
+        assert parser.is_reasoning_end_streaming(Guarded(ids), iter(ids[-1:]))
+        assert parser.find_reasoning_end(ids[-1:], Guarded(ids[:-1])) == (0, False)
+    assert parser.parse_delta("a").reasoning == "a"
+
+
+@pytest.mark.parametrize("prompt", ["", "<|im_start|>user\n<think>no</think><|im_end|>" + HEADER])
+def test_counting_and_extracting(prompt):
+    tokenizer = byte_level(QWEN)
+    parser = Parser("qwen3", tokenizer)
+
+    def ids(text):
+        return encode(tokenizer, text)
+
+    assert parser.count_reasoning_tokens(ids(prompt + "<think>\na😀\n</think>\nb")) == len(ids("\na😀\n"))
+    assert parser.count_reasoning_tokens(ids(prompt + "Just so.")) == 0
+    assert parser.extract_content_ids(ids(prompt + "<think>a</think>\nb<|im_end|>")) == ids("\nb<|im_end|>")
+    assert parser.extract_content_ids(ids(prompt + "<think>a")) == []
+    assert parser.extract_content_ids(ids(prompt + "Just so.")) == ids("Just so.")
+    call = '<tool_call>{"name": "f"}</tool_call>'
+    assert parser.extract_content_ids(ids(prompt + "<think>a" + call)) == ids(call)
