@@ -1,0 +1,117 @@
+"""The llguidance back end. It never raises: it marks a matcher as failed for good."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from llguidance import LLExecutor, LLMatcher, LLParserLimits, LLTokenizer, regex_to_lark
+from llguidance.gbnf_to_lark import any_to_lark
+from llguidance.numpy import fill_next_token_bitmask_par
+
+from reasoning_parsers.engine.vocabulary import backend_of
+from reasoning_parsers.structured_output.backend import PARALLEL_FROM, THREADS, Backend
+from reasoning_parsers.structured_output.features import unenforced
+from reasoning_parsers.structured_output.matcher import Matcher, Tokens
+from reasoning_parsers.structured_output.spec import Spec
+
+if TYPE_CHECKING:
+    from reasoning_parsers.structured_output.matcher import Masks
+
+# Forcing narrows a mask to the tokenizer's own spelling of fixed text. Where that is an added token, the matcher then
+# refuses the one token that its mask allows.
+_NO_FORCING = '\n%llguidance {"no_forcing": true}\n'
+
+
+class GuidanceMatcher(Matcher):
+    def __init__(self, tokens: Tokens, inner: LLMatcher) -> None:
+        super().__init__(tokens)
+        self.inner = inner
+
+    def _consume(self, token: int) -> bool:
+        return self.inner.try_consume_tokens([token]) == 1
+
+    def _undo(self, count: int) -> None:
+        self.inner.rollback(count)
+
+    def _may_end(self) -> bool:
+        return self.inner.is_accepting()
+
+
+class GuidanceBackend(Backend):
+    def __init__(self, tokenizer: Any, tokens: Tokens, max_drafts: int) -> None:
+        super().__init__(tokenizer, tokens, max_drafts)
+        self._tokenizer = LLTokenizer(backend_of(tokenizer).to_str(), tokens.size, sorted(tokens.ends))
+        self._ends_are_text = not tokens.ends <= self.vocabulary.special
+        # Its masks are so cheap that two threads lose more than they gain.
+        self.pool = LLExecutor(THREADS) if THREADS > 2 else None
+
+    def compile(self, spec: Spec) -> Callable[[], Matcher]:
+        limits = LLParserLimits(verbose_errors=False)
+        start = LLMatcher(self._tokenizer, self._lark(spec) + _NO_FORCING, log_level=0, limits=limits)
+        probe = start.deep_copy()
+        probe.compute_bitmask()  # Some faults show only in the first mask.
+        if fault := probe.get_error() or "; ".join(start.get_grammar_warnings()):
+            raise ValueError(fault.replace("NoExtensionBias", "no text fits it").removesuffix("<non-verbose/>"))
+        tokens = self.tokens
+        return lambda: GuidanceMatcher(tokens, start.deep_copy())
+
+    def fill(self, masks: Masks, matchers: list[GuidanceMatcher], rows: list[int]) -> None:
+        jobs = [(matcher.inner, row) for matcher, row in zip(matchers, rows, strict=True)]
+        if self.pool and len(jobs) >= PARALLEL_FROM:
+            fill_next_token_bitmask_par(self.pool, jobs, masks)
+        else:
+            address, width = masks.ctypes.data, masks.strides[0]
+            for inner, row in jobs:
+                inner.unsafe_compute_mask_ptr(address + row * width, width)
+        if self._ends_are_text:
+            self.set_ends(masks, [row for inner, row in jobs if not inner.is_accepting()], False)
+
+    def _lark(self, spec: Spec) -> str:
+        if spec.kind == "regex":
+            return f"start: /{regex_to_lark(spec.text, 'd')}/"
+        if spec.kind == "grammar":
+            return any_to_lark(spec.text)
+        if spec.kind == "choice":
+            return "start: CHOICE\nCHOICE: " + " | ".join(map(_quote, json.loads(spec.text)))
+        if spec.kind == "structural_tag":
+            return self._tag_grammar(json.loads(spec.text))
+        return f"start: %json {spec.text}"
+
+    def _tag_grammar(self, tag: dict[str, Any]) -> str:
+        if "format" in tag:
+            raise unenforced("a structural tag's `format`: give `structures` and `triggers`")
+        rules, names = [], []
+        for index, structure in enumerate(tag["structures"]):
+            begin = structure["begin"]
+            trigger = next((trigger for trigger in tag["triggers"] if trigger and begin.startswith(trigger)), None)
+            if trigger is None:
+                raise ValueError(f"no trigger starts {begin!r}")
+            first, *rest = self._items(begin)
+            if first.startswith("<["):
+                opener = f"TEXT {first}"
+            elif json.loads(first).startswith(trigger):
+                opener, rest = f"trigger_{tag['triggers'].index(trigger)}", self._items(begin.removeprefix(trigger))
+                rules.append(f"{opener}[lazy]: TEXT {_quote(trigger)}")
+            else:
+                raise unenforced(f"the trigger {trigger!r}, which has text before an added token")
+            body = [opener, *rest, f"%json {json.dumps(structure['schema'])}", *self._items(structure["end"])]
+            names.append(f"tag_{index}")
+            rules.append(f"tag_{index}: {' '.join(body)}")
+        return "\n".join([f"start: ({' | '.join(names)})* TEXT", r"TEXT: /(.|\n)*/", *dict.fromkeys(rules)])
+
+    def _items(self, text: str) -> list[str]:
+        """`text` in Lark. llguidance matches an added token by its id alone."""
+        ids = {spelling: token for token, spelling in self.vocabulary.added.items() if spelling in text}
+        pattern = "|".join(map(re.escape, sorted(ids, key=len, reverse=True)))
+        parts = re.split(f"({pattern})", text) if ids else [text]
+        return [f"<[{ids[part]}]>" if part in ids else _quote(part) for part in parts if part]
+
+
+def _quote(text: str) -> str:
+    return json.dumps(text, ensure_ascii=False).replace("\x7f", r"\u007f")
+
+
+BACKEND = GuidanceBackend

@@ -1,0 +1,111 @@
+"""The outlines_core back end. It knows regular languages only, and one end token."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Callable
+from itertools import accumulate
+from typing import TYPE_CHECKING, Any
+
+import outlines_core
+from outlines_core.json_schema import build_regex_from_schema
+
+from reasoning_parsers.structured_output.backend import Backend
+from reasoning_parsers.structured_output.features import BOUNDS, REGEX_ATOM, Gaps, unenforced, without_anchors
+from reasoning_parsers.structured_output.matcher import Matcher, Tokens
+from reasoning_parsers.structured_output.schema import Schema, inlined_size
+from reasoning_parsers.structured_output.spec import Spec
+
+if TYPE_CHECKING:
+    from reasoning_parsers.structured_output.matcher import Masks
+
+MAX_INLINED = 10_000
+
+
+class OutlinesMatcher(Matcher):
+    def __init__(self, tokens: Tokens, inner: Any, lead: int) -> None:
+        super().__init__(tokens)
+        self.inner = inner
+        self._taken: list[int] = []
+        self._consume(lead)
+
+    def _consume(self, token: int) -> bool:
+        try:
+            self.inner.advance(token, False)
+        except ValueError:
+            return False
+        self._taken.append(token)
+        return True
+
+    def _undo(self, count: int) -> None:
+        del self._taken[-count:]
+        if count <= self.inner.get_allowed_rollback():
+            self.inner.rollback_state(count)
+            return
+        self.inner.reset()
+        for token in self._taken:
+            self.inner.advance(token, False)
+
+    def _may_end(self) -> bool:
+        return bool(self.inner.is_finished())
+
+
+class OutlinesBackend(Backend):
+    def __init__(self, tokenizer: Any, tokens: Tokens, max_drafts: int) -> None:
+        super().__init__(tokenizer, tokens, max_drafts)
+        ids: dict[bytes, list[int]] = {}
+        for token, text in enumerate(self.texts()):
+            if text:
+                ids.setdefault(text, []).append(token)
+        self._vocabulary = outlines_core.Vocabulary(min(tokens.ends), ids)
+        self._lead = next((text.decode(), same[0]) for text, same in ids.items() if text.isalnum())
+
+    def compile(self, spec: Spec) -> Callable[[], Matcher]:
+        # Without the anchor the first alternative that matches wins, and `a|ab` never allows `ab`.
+        # The library refuses an anchor that empty text reaches, so a token leads the way, and each matcher skips it.
+        lead_text, lead = self._lead
+        index = outlines_core.Index(f"{lead_text}(?:{_regex(spec)})$", self._vocabulary)
+        tokens, window = self.tokens, max(32, self.max_drafts)
+        return lambda: OutlinesMatcher(tokens, outlines_core.Guide(index, window), lead)
+
+    def fill(self, masks: Masks, matchers: list[OutlinesMatcher], rows: list[int]) -> None:
+        # outlines_core holds the GIL here, so threads would gain nothing.
+        address, words = masks.ctypes.data, masks.shape[1]
+        for matcher, row in zip(matchers, rows, strict=True):
+            matcher.inner.write_mask_into(address + row * words * 4, words, 4)
+        if len(self.tokens.ends) > 1:
+            self.set_ends(masks, [row for m, row in zip(matchers, rows, strict=True) if m.inner.is_finished()], True)
+
+
+def _regex(spec: Spec) -> str:
+    if spec.kind == "regex":
+        steps = ({"(": 1, "(?:": 1, ")": -1}.get(atom, 0) for atom in REGEX_ATOM.findall(spec.text))
+        if min(accumulate(steps)) < 0:  # It would close the group that `compile` adds.
+            raise ValueError("it has a `)` that closes nothing")
+        return without_anchors(spec.text)
+    if spec.kind == "choice":
+        return "|".join("".join(f"\\x{{{ord(char):x}}}" for char in choice) for choice in json.loads(spec.text))
+    if spec.kind != "json":
+        raise unenforced(f"`{spec.kind}`")
+    (schema,) = spec.schemas()
+    size = inlined_size(schema)
+    if size is None or size > MAX_INLINED:
+        raise unenforced(f"a recursive schema, or one of more than {MAX_INLINED:,} parts with each `$ref` written out")
+    _GAPS.check(schema)
+    return str(build_regex_from_schema(spec.text))
+
+
+def _check_subschema(schema: Schema) -> None:
+    # Names and patterns go between the quotes as they are, and so come out unescaped.
+    if re.search(r'["\\\x00-\x1f]', "".join(schema.get("properties", ()))):
+        raise unenforced("a property name with a character that JSON escapes")
+    for atom in REGEX_ATOM.findall(schema.get("pattern", "")):
+        if atom[0] in '."[\\' and re.search(atom, '"\\\n\t\x00'):
+            raise unenforced(f"a `pattern` whose `{atom}` matches a character that JSON escapes")
+
+
+_IGNORED = {*BOUNDS, "minProperties", "maxProperties", "patternProperties", "propertyNames"}
+_GAPS = Gaps(_IGNORED, [("prefixItems", {"minItems", "maxItems"})], _check_subschema)
+
+BACKEND = OutlinesBackend

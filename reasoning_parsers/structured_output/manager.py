@@ -1,0 +1,197 @@
+"""Compiles requests' constraints, and fills the masks of a batch."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import CancelledError, ThreadPoolExecutor
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any
+
+from reasoning_parsers.engine.vocabulary import Vocabulary
+from reasoning_parsers.errors import InvalidRequestError
+from reasoning_parsers.structured_output.backend import NAMES, THREADS, Backend, backend_class
+from reasoning_parsers.structured_output.matcher import Matcher, Tokens
+from reasoning_parsers.structured_output.params import blaming, spec_of
+from reasoning_parsers.structured_output.request import Request
+from reasoning_parsers.structured_output.spec import Spec
+from reasoning_parsers.structured_output.turn import ReasoningTurn, Turn
+
+if TYPE_CHECKING:
+    from reasoning_parsers.structured_output.matcher import Masks
+
+
+class StructuredOutputManager:
+    """One for each model. `grammar_init` is safe from any thread; one thread at a time steps a request."""
+
+    def __init__(
+        self,
+        tokenizer: Any,
+        backend: str = "guidance",
+        reasoning_parser: Callable[..., Any] | None = None,
+        enable_in_reasoning: bool = False,
+        num_speculative_tokens: int = 0,
+        max_num_seqs: int = 256,
+        *,
+        vocab_size: int | None = None,
+        eos_token_ids: Iterable[int] | int | None = None,
+    ) -> None:
+        if backend not in NAMES:
+            raise ValueError(f"Unknown back end {backend!r}: choose one of {', '.join(NAMES)}.")
+        if reasoning_parser is not None and not callable(reasoning_parser):
+            raise TypeError(f"reasoning_parser must be a class or None, but it is {reasoning_parser!r}.")
+        self._tokenizer = tokenizer
+        self._make_reasoner = None if enable_in_reasoning else reasoning_parser
+        self._backend: Backend | None = None
+        if tokenizer is not None:
+            tokens = _tokens(Vocabulary.of(tokenizer), vocab_size, eos_token_ids)
+            self._backend = backend_class(backend)(tokenizer, tokens, num_speculative_tokens)
+        self._compilers = compilers = ThreadPoolExecutor(max(2, THREADS // 2), "grammar-compile")
+        self._submit = lru_cache(max_num_seqs)(lambda backend, spec: compilers.submit(_compile, backend, spec))
+
+    def grammar_init(self, request: Request) -> None:
+        """Start compiling the request's constraint. A fault in it comes out of `request.wait()`."""
+        try:
+            request._compiled = self._submit(self._need_backend(), spec_of(request.params))
+        except InvalidRequestError as error:
+            request._fail(error)
+
+    def validate_tokens(self, request: Request, drafts: Sequence[int]) -> list[int]:
+        """The longest prefix of the drafts that may stand. It changes nothing."""
+        turn = request._turn or self._start(request)
+        if turn is None:
+            return []
+        mark = turn.mark()
+        try:
+            return list(drafts[: next((i for i, token in enumerate(drafts) if not turn.step(token)), len(drafts))])
+        finally:
+            turn.restore(mark)
+
+    def accept_tokens(self, request: Request, token_ids: Sequence[int]) -> bool:
+        """Commit all of the tokens or none. Those after the end token are ignored."""
+        turn = request._turn or self._start(request, len(token_ids))
+        if turn is None:
+            return False
+        if len(token_ids) == 1:  # One step needs no mark, and it is the common case.
+            if not (turn.step(token_ids[0]) or turn.is_over()):
+                return False
+        elif not token_ids:
+            return True
+        else:
+            mark = turn.mark()
+            if not (all(map(turn.step, token_ids)) or turn.is_over()):
+                turn.restore(mark)
+                return False
+        request.reasoning_ended = not turn.reasoning
+        return True
+
+    def grammar_bitmask(
+        self,
+        requests: Mapping[str, Request],
+        request_ids: Sequence[str],
+        drafts: Mapping[str, Sequence[int]] | None = None,
+    ) -> Masks:
+        """A new array with, for each id in order, a row for each draft and a bonus row. It changes nothing."""
+        backend = self._need_backend()
+        blocks = [drafts.get(key, ()) for key in request_ids] if drafts else [()] * len(request_ids)
+        masks = backend.allocate(len(blocks) + sum(map(len, blocks)))
+        matchers: list[Matcher] = []
+        rows: list[int] = []
+        failed: list[int] = []
+        walks: list[tuple[Matcher, Iterator[int]]] = []
+        marks = []
+        row = 0
+        for key, block in zip(request_ids, blocks, strict=True):
+            request = requests[key]
+            turn = request._turn or self._start(request)
+            if turn is None:
+                failed += range(row, row + len(block) + 1)
+            elif block:
+                marks.append((turn, turn.mark()))
+                walks.append((turn.matcher, _walk(turn, block, masks, row)))
+            elif not (turn.reasoning or turn.matcher.terminated):
+                matchers.append(turn.matcher)
+                rows.append(row)
+            row += len(block) + 1
+        if len(rows) < len(masks):  # Writing -1 is most of what an unconstrained row costs.
+            masks.view("uint8").fill(0xFF)
+        if failed:
+            masks[failed] = 0
+            backend.set_ends(masks, failed, True)
+        backend.fill(masks, matchers, rows)
+        try:
+            # The requests move through their drafts side by side, so that each round is one batch for the back end.
+            while due := [(matcher, walk, at) for matcher, walk in walks if (at := next(walk, None)) is not None]:
+                backend.fill(masks, [matcher for matcher, _, _ in due], [at for _, _, at in due])
+                walks = [(matcher, walk) for matcher, walk, _ in due]
+        finally:
+            for walked, mark in marks:
+                walked.restore(mark)
+        return masks
+
+    def clear_backend(self) -> None:
+        """Cancel the compiles that wait, wait for those that run, and stop every pool."""
+        self._compilers.shutdown(cancel_futures=True)
+        self._submit.cache_clear()
+        if self._backend:
+            self._backend.pool = None
+
+    def _need_backend(self) -> Backend:
+        if self._backend is None:
+            raise InvalidRequestError("Structured output needs a tokenizer, and this manager has none.", "tokenizer")
+        return self._backend
+
+    def _start(self, request: Request, uncommitted: int = 0) -> Turn | None:
+        """The request's turn, on its first use. `None` where the request has failed."""
+        try:
+            matcher = request.wait()
+            with blaming("reasoning_parser_kwargs"):
+                request._turn = self._new_turn(request, matcher, uncommitted)
+        except InvalidRequestError as error:
+            request._fail(error)
+        except CancelledError:
+            return None
+        return request._turn
+
+    def _new_turn(self, request: Request, matcher: Matcher, uncommitted: int) -> Turn:
+        if self._make_reasoner is None or request.reasoning_ended:
+            return Turn(matcher)
+        reasoner = self._make_reasoner(tokenizer=self._tokenizer, **(request.reasoning_parser_kwargs or {}))
+        if request.reasoning_ended is None:
+            request.reasoning_ended = bool(reasoner.is_reasoning_end(request.prompt_token_ids))
+        if request.reasoning_ended:
+            return Turn(matcher)
+        output = request.output_token_ids
+        history = request.prompt_token_ids + output[: max(0, len(output) - uncommitted)]
+        return ReasoningTurn(matcher, reasoner, history, self._need_backend().tokens.ends)
+
+
+def _walk(turn: Turn, drafts: Sequence[int], masks: Masks, first: int) -> Iterator[int]:
+    """Step through the drafts, stopping at each row that the matcher must fill as it stands."""
+    for index, token in enumerate((*drafts, -1)):
+        if turn.is_over():
+            return
+        if not turn.reasoning:
+            yield first + index
+        if token < 0:
+            return
+        if not turn.step(token):
+            padding = next((i for i, draft in enumerate(drafts) if draft < 0), len(drafts))
+            masks[first + index + 1 : first + padding + 1] = masks[first + index]
+            return
+
+
+def _compile(backend: Backend, spec: Spec) -> Callable[[], Matcher]:
+    with blaming(spec.kind):
+        spec.check()  # The params' dicts and lists may have changed since they were checked.
+        try:
+            return backend.compile(spec)
+        except BaseException as error:  # A panic in Rust is no Exception. Nothing interrupts a pool's thread.
+            raise ValueError(f"it lacks the key {error}" if isinstance(error, KeyError) else error) from error
+
+
+def _tokens(vocabulary: Vocabulary, vocab_size: int | None, eos_token_ids: Iterable[int] | int | None) -> Tokens:
+    given = vocabulary.eos_id if eos_token_ids is None else eos_token_ids
+    ends = frozenset([given] if isinstance(given, int) else given or ())
+    if not ends or not all(0 <= token < vocabulary.size for token in ends):
+        raise ValueError(f"Pass eos_token_ids: one end token or more, each from 0 to {vocabulary.size - 1}.")
+    return Tokens(max(vocabulary.size, vocab_size or 0), ends)

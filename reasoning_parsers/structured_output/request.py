@@ -1,0 +1,60 @@
+"""One request, as the manager sees it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from concurrent.futures import Future
+from copy import copy
+from typing import Any
+
+from reasoning_parsers.structured_output.matcher import Matcher
+from reasoning_parsers.structured_output.params import StructuredOutputsParams
+from reasoning_parsers.structured_output.turn import Turn
+
+
+class Request:
+    """`reasoning_ended` says where the turn starts (`None`: the prompt decides). The manager keeps it up to date."""
+
+    def __init__(
+        self,
+        request_id: str,
+        prompt_token_ids: Iterable[int],
+        params: StructuredOutputsParams,
+        reasoning_ended: bool | None = None,
+        reasoning_parser_kwargs: Mapping[str, Any] | None = None,
+    ) -> None:
+        self.request_id = request_id
+        self.prompt_token_ids = list(prompt_token_ids)
+        self.output_token_ids: list[int] = []
+        self.params = params
+        self.reasoning_ended = reasoning_ended
+        self.reasoning_parser_kwargs = reasoning_parser_kwargs
+        self._compiled: Future[Callable[[], Matcher]] | None = None
+        self._matcher: Matcher | None = None
+        self._turn: Turn | None = None
+
+    @property
+    def ready(self) -> bool:
+        """Whether `wait` would return, or raise this request's error, at once."""
+        return self._compiled is not None and self._compiled.done()
+
+    @property
+    def matcher(self) -> Matcher:
+        return self.wait()
+
+    def wait(self, timeout: float | None = None) -> Matcher:
+        """Block until the constraint is compiled. One that cannot be raises `InvalidRequestError`."""
+        if self._compiled is None:
+            raise RuntimeError(f"Request {self.request_id!r} has not been given to grammar_init.")
+        if error := self._compiled.exception(timeout):
+            raise copy(error) from error.__cause__  # Requests with equal specs share a compile, but no traceback.
+        if self._matcher is None:
+            self._matcher = self._compiled.result()()
+        return self._matcher
+
+    def append_output_token_ids(self, token_ids: Iterable[int] | int) -> None:
+        self.output_token_ids += [token_ids] if isinstance(token_ids, int) else token_ids
+
+    def _fail(self, error: Exception) -> None:
+        self._compiled = Future()
+        self._compiled.set_exception(error)

@@ -1,0 +1,13 @@
+import pytest
+from transformers import AutoTokenizer
+
+from reasoning_parsers.engine.vocabulary import Vocabulary
+
+
+@pytest.mark.parametrize("name", ["openai-community/gpt2", "HuggingFaceTB/SmolLM3-3B"])
+def test_every_token_has_the_bytes_that_the_tokenizer_decodes(name):
+    tokenizer = AutoTokenizer.from_pretrained(name)
+    vocabulary = Vocabulary.of(tokenizer)
+    assert (vocabulary.size, vocabulary.eos_id) == (len(tokenizer), tokenizer.eos_token_id)
+    decoded = [tokenizer.backend_tokenizer.decode([token], False) for token in range(vocabulary.size)]
+    assert [vocabulary.bytes_of(token).decode(errors="replace") for token in range(vocabulary.size)] == decoded
