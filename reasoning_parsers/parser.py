@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import AsyncIterable, AsyncIterator, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from . import registry
 from .engine.alignment import Aligner
@@ -20,6 +20,9 @@ from .grammar.expressions import written
 from .grammar.files import Grammar
 from .message import Delta, Message, ReasoningEnd
 from .tools import read_tool_choice, read_tools
+
+if TYPE_CHECKING:
+    from .structured_output import StructuredOutputsParams
 
 _NO_TEXTS: Mapping[int, str] = {}
 _PLAIN_SEQUENCES = (list, tuple)  # the items of a tensor do not hash as integers
@@ -55,7 +58,8 @@ class Parser:
             _check_prompt_ids(prompt, tokenizer)
         shape = registry.resolve(grammar, tokenizer).shape(kwargs)
         schemas = None if tools is None else read_tools(tools)
-        options = Options(read_tool_choice(tool_choice)[0] != "none" and schemas != {}, tools is not None, interleaved)
+        self._tool_choice = read_tool_choice(tool_choice)
+        options = Options(self._tool_choice[0] != "none" and schemas != {}, tools is not None, interleaved)
         switched, trims = shape.start.switched(kwargs), whitespace == "trim"
         self._turn = Turn(shape, options, schemas, prompt, switched, trims, tokenizer, match_tokens)
 
@@ -181,6 +185,14 @@ class Parser:
         from .derive.render import render  # few need it, and it would slow every start
 
         return render(self._turn.as_tokenized(), message)
+
+    def tool_constraint(
+        self, backend: str = "guidance", parallel_tool_calls: bool = True
+    ) -> StructuredOutputsParams | None:
+        """The decoding constraint that holds calls to the tools and `tool_choice`, or None with no tools."""
+        from .derive.constraint import tool_constraint
+
+        return tool_constraint(self._turn.as_tokenized(), *self._tool_choice, backend, parallel_tool_calls)
 
     @property
     def reasoning_start_str(self) -> str | None:

@@ -131,7 +131,7 @@ def test_a_call_that_cuts_reasoning_ends_it_at_its_opener(grammar, added):
         ("minimax_m2_append_think", "a</think>", True),
         ("gpt-oss", "<|start|>user<|message|>Hi<|end|><|start|>assistant", False),
         ("gpt-oss", "<|start|>assistant<|channel|>analysis<|message|>a<|end|><|start|>assistant", True),
-        ("gpt-oss", "<|start|>assistant<|channel|>final<|message|>a<|end|><|start|>user<|message|>b<|end|><|start|>assistant", False),
+        ("gpt-oss", "<|start|>assistant<|channel|>final<|message|>a<|end|><|start|>user<|end|><|start|>assistant", False),
         ("hermes", HEADER, True),
     ],
     ids=lambda value: str(value)[-24:],

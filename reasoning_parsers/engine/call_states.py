@@ -227,7 +227,8 @@ class CallStates:
         closers = self._branch(walk.closers(rests), _Path(replace(known, confirmed=True), Hop(Action.CLOSER)))
         following = [after for item, after in walk.reachable(rests) if item is BEGIN]
         next_call = _Path(_Known(known.home, known.lacks), Hop(Action.CALL, begins=True, follows_call=True))
-        return closers + self._branch(walk.steps(following), next_call)
+        # While the outer opener is still open, a call needs none of its own.
+        return closers + self._branch([*walk.steps(following), *self._entries(LOOSE)], next_call)
 
     def _close(self, rests: tuple[Rest, ...], known: _Known) -> Place:
         """After whole arguments the stream is back in its field, where the call's closers are still markup."""
