@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator
 
@@ -22,6 +23,7 @@ from .expressions import (
     Text,
     descend,
     holes,
+    is_markup,
     may_be_empty,
     transform,
     written,
@@ -30,12 +32,62 @@ from .shape import Shape
 
 _Follow = dict[Expr, list[Expr]]
 _EDGE = Text("")  # stands for both the start and the end of an expression
+_EXCLUDES = {"NAME": {"NAME"}, "ID": {"ID"}, "TYPE": {"TYPE"}, "ARGS": {"ARGS", "KEY"}, "KEY": {"ARGS"}}
+
+MOST_PATHS = 1_000  # through one rule: the engine writes them out, and a pattern may try each
+LONGEST_PATH = 48  # in literals and holes: the engine recurses along it
 
 
 def check_shape(shape: Shape) -> None:
+    for expr in shape.expressions():
+        _measure(expr)
+        _check_marker(expr)
     if shape.calls:
         _check_calls(shape.calls, "{name}" in shape.notation.ids)
     check_meanings(shape)
+
+
+def _measure(expr: Expr) -> tuple[int, int]:
+    """The number of paths through an expression, and the length of the longest."""
+    if not expr.children or isinstance(expr, Record):
+        return 1, 1
+    counts, lengths = zip(*map(_measure, expr.children), strict=True)
+    paths, length = (sum(counts), max(lengths)) if isinstance(expr, Choice) else (math.prod(counts), sum(lengths))
+    if isinstance(expr, Repeat):
+        paths += expr.optional
+    if paths ** (1 + _is_loop(expr)) > MOST_PATHS:  # in a loop, any path may follow any other
+        fault = f"there are more than {MOST_PATHS} ways to write this"
+        raise expr.at.error(fault, "Use fewer options and alternatives in a row.")
+    if length > LONGEST_PATH:
+        raise expr.at.error(f"this has more than {LONGEST_PATH} items in a row", "Join neighbouring literals.")
+    _check_backtracking(expr)
+    if is_markup(expr) and not may_be_empty(expr):  # one marker, however it is spelled
+        return 1 if isinstance(expr, Splice) else min(paths, 2), 1
+    return paths, length
+
+
+def _check_backtracking(expr: Expr) -> None:
+    """Markup is matched by one pattern, which tries every way to share text out among its loops and words."""
+    if isinstance(expr, Splice) or (_is_loop(expr) and is_markup(expr)):
+        inner = list(descend(expr))[1:]
+        if _is_loop(expr) and any(map(_is_loop, inner)):
+            raise expr.at.error("this loop of markers holds another loop", "Write one loop over the alternatives.")
+        words = sum(isinstance(node, Hole) for node in inner)
+        if isinstance(expr, Splice) and (words > 2 or any(_is_loop(node) and holes(node) for node in inner)):
+            raise expr.at.error("a literal can hold at most two holes", "Write the others outside the quotes.")
+
+
+def _is_loop(expr: Expr) -> bool:
+    return isinstance(expr, Repeat) and expr.many
+
+
+def _check_marker(expr: Expr) -> None:
+    """The engine looks for a literal, and must move on when it finds one."""
+    if may_be_empty(expr):
+        mend = "Give it a literal that is required. Whitespace alone is only layout."
+        raise expr.at.error("this can match with no marker at all", mend)
+    if is_markup(expr) and all(isinstance(first, Hole) for first in _follow(expr)[_EDGE]):
+        raise expr.at.error("this marker could begin with any word", "Begin it with a literal.")
 
 
 def check_meanings(shape: Shape) -> None:
@@ -108,16 +160,36 @@ def _check_calls(calls: Expr, id_holds_name: bool) -> None:
             raise node.at.error(f"{_hole(node)} stands outside `call`", "Move it into the rule `call`.")
         if isinstance(node, Call) and sum(isinstance(n, Call) for n in descend(node)) > 1:
             raise node.at.error("`call` contains itself", "Repeat it in `calls`.")
+        if _is_loop(node) and not is_markup(node) and _may_be_markup(node.children[0]):
+            mend = 'Put the markers beside the call or argument, or between them: item / "marker".'
+            raise node.at.error("this loop can repeat with only markers in it", mend)
         if isinstance(node, Record):
             names = [_hole(item) for item in node.items]
             if len(set(names)) < len(names) or not set(names) <= {"NAME", "ID", "ARGS"}:
                 raise node.at.error("a record holds NAME, ID and ARGS, each at most once", "Remove the other holes.")
     follow = _follow(calls)
-    if any(_hole(first) for first in follow[_EDGE]) and "^" not in holes(calls):
+    _check_start(calls, True)
+    firsts = follow[_EDGE]
+    if (any(map(_hole, firsts)) or all(isinstance(first, Hole) for first in firsts)) and "^" not in holes(calls):
         raise calls.at.error("a call could begin with any word", "Begin it with a marker, or with ^.")
     _check_holes(follow)
     for call in found:
         _check_parts(call, id_holds_name)
+
+
+def _may_be_markup(expr: Expr) -> bool:
+    if isinstance(expr, Repeat):
+        return expr.optional or _may_be_markup(expr.items[0])
+    if not expr.children:
+        return is_markup(expr)
+    return (any if isinstance(expr, Choice) else all)(map(_may_be_markup, expr.children))
+
+
+def _check_start(expr: Expr, first: bool) -> None:
+    if _hole(expr) == "^" and not first:
+        raise expr.at.error("^ can only begin the calls", "Move it to the start of `calls`, outside any loop.")
+    for index, item in enumerate(expr.children):
+        _check_start(item, first and not _is_loop(expr) and (index == 0 or isinstance(expr, Choice)))
 
 
 def _check_holes(follow: _Follow) -> None:
@@ -129,7 +201,8 @@ def _check_holes(follow: _Follow) -> None:
         steps: dict[object, set[Expr]] = defaultdict(set)
         for last, node in [(a, b) for a in state for b in follow[a] if b is not _EDGE]:
             if _hole(last) not in ("", "ARGS") and _hole(node) and (_hole(last), _hole(node)) != ("NAME", "ARGS"):
-                raise node.at.error(f"nothing divides {_hole(last)} from {_hole(node)}", "Put a literal between them.")
+                mend = "Put a literal between them. Whitespace alone is only layout."
+                raise node.at.error(f"nothing divides {_hole(last)} from {_hole(node)}", mend)
             steps[node.text.strip() if isinstance(node, Text) else getattr(node, "name", node)].add(node)
         rivals = {_hole(n): n for nodes in steps.values() for n in nodes if _hole(n) not in ("", "ARGS")}
         if len(rivals) > 1:
@@ -159,6 +232,7 @@ def _steps(follow: _Follow, id_holds_name: bool) -> Iterator[tuple[Expr, Expr, b
 
 def _check_parts(call: Call, id_holds_name: bool) -> None:
     follow = _follow(call)
+    _check_once(follow)
     for last, node, named, key in _steps(follow, id_holds_name):
         hole, ends = _hole(node), node is _EDGE
         if not named and (ends or hole in ("KEY", "ARGS") or isinstance(node, Element)):
@@ -174,12 +248,24 @@ def _check_parts(call: Call, id_holds_name: bool) -> None:
 
 def _may_go_on(follow: _Follow, last: Expr) -> bool:
     """Whether arguments may still follow a position at which the call may also end."""
-    todo = [last]
-    seen = set(todo)
+    return any(holes(node) & {"KEY", "ARGS"} for node in _later(follow, last))
+
+
+def _check_once(follow: _Follow) -> None:
+    for first in list(follow):
+        for hole in sorted(holes(first) & _EXCLUDES.keys()):
+            for node in _later(follow, first, VALUES if hole == "TYPE" else frozenset()):
+                if clash := holes(node) & _EXCLUDES[hole]:
+                    mend = "A call has one NAME, one ID, and one ARGS or else keys with values, each with one TYPE."
+                    raise node.at.error(f"{min(clash)} cannot follow {hole} in one call", mend)
+
+
+def _later(follow: _Follow, first: Expr, until: frozenset[str] = frozenset()) -> list[Expr]:
+    """All that may come after a position, as far as any of the holes `until`."""
+    found: dict[Expr, None] = {}
+    todo = [first]
     while todo:
-        fresh = {node for node in follow[todo.pop()] if node is not _EDGE} - seen
-        if any(holes(node) & {"KEY", "ARGS"} for node in fresh):
-            return True
-        seen |= fresh
-        todo += fresh
-    return False
+        fresh = [node for node in follow[todo.pop()] if node is not _EDGE and node not in found]
+        found |= dict.fromkeys(fresh)
+        todo += (node for node in fresh if _hole(node) not in until)
+    return list(found)

@@ -75,7 +75,7 @@ class Rules:
                 raise at.error(f"cannot look ahead to `{name}`", "Write &calls, &thought or &answer.")
             return reference
         if name not in self._bodies:
-            raise at.error(f"undefined rule `{name}`", suggestion(name, self._bodies, f"Define it: {name} = ..."))
+            raise at.error(f"undefined rule `{name}`", self._mend_undefined(reference))
         if name == inside[-1] and name not in RESERVED:
             return reference
         if name in inside:
@@ -84,6 +84,14 @@ class Rules:
         if any(isinstance(node, Reference) and not node.ahead for node in descend(body)):
             return _element(body, name)
         return Call((body,), at=body.at) if name == "call" else Header((body,), at=at) if name == "header" else body
+
+    def _mend_undefined(self, reference: Reference) -> str:
+        name, at = reference.name, reference.at
+        if at.source.text.split("\n")[at.line - 1].startswith("$", at.column - 1):
+            return suggestion(name, self._bodies, f"Define it: {name} = ...") + " Write a dollar sign as \\$."
+        if name.upper() in HOLES:
+            return f"Did you mean the hole {name.upper()}?"
+        return suggestion(name, self._bodies, f"Define it: {name} = ...")
 
 
 def _has_reference(expr: Expr) -> bool:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from .rules import suggestion
-from .syntax import Condition, Statement
+from .syntax import VERSION, Condition, Statement
 
 ID_FIELD = re.compile(r"\{(name|index|random:[1-9]\d?)\}")
 OWN_SETTINGS = ("version", "reasoning", "tool", "model", "note")  # these describe one file, and `use` leaves them
@@ -18,7 +18,7 @@ _ONE = (r"[^\0]*", "one quoted text")
 _NAMES = (r"[\w.\-]+(\0[\w.\-]+)*", "one or more names")
 # Each setting's words, joined by NUL, must match its pattern.
 _FORMS = {
-    "version": (r"\d+", "a number"),
+    "version": (str(VERSION), f"the number {VERSION}"),
     "reasoning": _NAMES,
     "tool": _NAMES,
     "model": _ONE,
@@ -33,7 +33,7 @@ _FORMS = {
         r"[^\0{}]*(\{name\}[^\0{}]*\{index\}|\{index\}|\{random:[1-9]\d?\})[^\0{}]*",
         'a form with {index} or {random:N}, such as "call_{random:24}" or "functions.{name}:{index}"',
     ),
-    "quote": (r"(\S{1,32})?", "one quoted marker"),
+    "quote": (r"[^\s\0]{0,32}", "one quoted marker of at most 32 characters, with no whitespace"),
     "item": _ONE,
     "entities": (r"((NAME|KEY|VALUE)\0?)*", "any of NAME, KEY and VALUE"),
     "tolerate": (

@@ -49,7 +49,7 @@ _EXPECTED = {
     "HOLE": "a hole",
     "RULE": "a rule's name",
     "WORD": "a word",
-    "SETTING": "a %setting",
+    "COMMA": "`,`",
     "EQUAL": "`=`",
     "RPAR": "`)`",
     "RBRACE": "`}`",
@@ -99,14 +99,27 @@ def read_statements(source: Source) -> tuple[Statement, ...]:
         options = error.allowed if isinstance(error, lark.UnexpectedCharacters) else error.accepts
         if source.text[error.pos_in_stream :].startswith(("'", '"')) and "STRING" in options:
             raise at.error("this literal does not end", "Close it on the same line; write a newline as \\n.") from None
-        expected = ", or ".join(words for name, words in _EXPECTED.items() if name in options)
-        raise at.error("this is not grammar syntax", f"Write {expected or 'something else'} here.") from None
+        raise at.error("this is not grammar syntax", _mend(source.text[error.pos_in_stream :], set(options))) from None
     return tuple(statement for child in tree.children for statement in _Reader(source).statements(child))
+
+
+def _mend(rest: str, options: set[str]) -> str:
+    """Answers the habits of other notations, and otherwise lists what may come."""
+    if rest.startswith(("//", "/*")):
+        return "Begin a comment with #."
+    if options == {"HOLE"}:
+        return "Write NAME, ID or ARGS here. A record does not nest, and skips the keys that it does not list."
+    if "SETTING" in options:
+        return "Begin a line with a rule's name in lower case, `use`, a %setting, or `|` to go on with a rule."
+    if "HOLE" in options and rest.startswith(tuple("<[`“”‘’")):
+        return 'Put a literal in straight quotes, as in "<think>".'
+    expected = ", or ".join(words for name, words in _EXPECTED.items() if name in options)
+    return f"Write {expected or 'something else'} here."
 
 
 def _check_version(source: Source) -> None:
     """Comes before parsing, since a newer file may use syntax that this release cannot read."""
-    for found in re.finditer(r"(?m)^[ \t]*%version\b[ \t]*([^\s#]*)", source.text):
+    for found in re.finditer(r"(?m)^[ \t]*%version[ \t]+[\"']?(\d[\w.]*)", source.text):
         if found[1] != str(VERSION):
             at = Location(source, source.text.count("\n", 0, found.start()) + 1, found.start(1) - found.start() + 1)
             fault = f"the file is in format version {found[1][:20]!r}, and this release reads version {VERSION}"
@@ -160,6 +173,13 @@ class _Reader:
             raise at.error("a literal cannot hold NUL or a surrogate", "Write the character itself.")
         return Splice((*parts, Text(text, at=at)), at=at) if parts else Text(text, at=at)
 
+    def check_keys(self, keys: list[str], at: Location) -> None:
+        if len(set(keys)) < len(keys):
+            raise at.error("this record has one key twice", "Give each hole keys of its own.")
+        if sum(map(len, keys)) > limits.LITERAL_LENGTH:
+            fault = f"the keys of this record are longer than {limits.LITERAL_LENGTH} characters in all"
+            raise at.error(fault, "List only the keys of NAME, ID and ARGS.")
+
     def expr(self, node: Any, depth: int) -> Expr:
         at = self.at(node)
         if depth > limits.GRAMMAR_NESTING:
@@ -171,6 +191,7 @@ class _Reader:
         if node.data == "record":
             members = [member.children for member in node.children[1:]]
             keys = tuple(tuple(map(self.word, member[:-2])) for member in members)
+            self.check_keys([key for spellings in keys for key in spellings], at)
             compact = members[0][-2].end_pos == members[0][-1].start_pos
             return Record(tuple(self.expr(member[-1], depth) for member in members), keys, compact, at=at)
         operands = [child for child in node.children if getattr(child, "type", "") not in ("REPEAT", "SLASH", "TILDE")]
