@@ -7,7 +7,6 @@ detokenizer holds back, or removes as a stop string, is never read.
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Iterable
 from itertools import islice
 
 from .tokens import TokenFormat, Utf8Decoder
@@ -24,14 +23,24 @@ class Aligner:
         self._text = ""  # that has come and is not yet matched
         self._keeps_special: bool | None = None
         self._foreign: list[str] = []  # special tokens of no marker: at the very end, they end the turn
+        self.level = True  # text and ids have come equally far
 
-    @property
-    def level(self) -> bool:
-        """Whether text and ids have come equally far."""
-        return not (self._expected or self._text or self._foreign or self._decoder.getstate()[0])
-
-    def feed(self, text: str, token_ids: Iterable[int]) -> str:
+    def feed(self, text: str, token_ids: list[int]) -> str:
         """The marked text that is now certain."""
+        vocabulary, markers = self._tokens.vocabulary, self._tokens.markers
+        if self.level and len(token_ids) == 1 and token_ids[0] in markers and text == vocabulary.added[token_ids[0]]:
+            if token_ids[0] in vocabulary.special:
+                self._keeps_special = True
+            return markers[token_ids[0]]
+        texts = [vocabulary.text_of(token_id) or "" for token_id in token_ids] if self.level else [""]
+        if all(texts) and text == "".join(texts):
+            return text
+        self._decode(token_ids)
+        text = self._match(self._text + text, False)
+        self.level = not (self._expected or self._text or self._foreign or self._decoder.getstate()[0])
+        return text
+
+    def _decode(self, token_ids: list[int]) -> None:
         vocabulary = self._tokens.vocabulary
         run: list[str] = []
         for token_id in token_ids:
@@ -40,10 +49,9 @@ class Aligner:
                 self._expected.append((vocabulary.added[token_id], token_id))
                 run.clear()
             else:
-                vocabulary.learn(token_id)
-                run.append(self._decoder.decode(vocabulary.bytes_of(token_id)))
+                whole = None if self._decoder.getstate()[0] else vocabulary.text_of(token_id)
+                run.append(whole or self._decoder.decode(vocabulary.bytes_of(token_id)))
         self._expect("".join(run))
-        return self._match(self._text + text, False)
 
     def finish(self) -> tuple[str, int]:
         """The rest of the marked text, and the length of the foreign special tokens that close it."""

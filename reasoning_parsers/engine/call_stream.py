@@ -35,6 +35,11 @@ class _Trial:
 
 
 class CallStream(TextStream):
+    __slots__ = (
+        "_decodes_whole", "_no_trial_before", "call", "call_ranges", "call_start", "calls", "elements", "reader",
+        "state", "tools", "trial",
+    )  # fmt: skip
+
     def __init__(self, machine: Machine, trims: bool, tools: Mapping[str, Any] | None) -> None:
         super().__init__(machine, trims)
         self.tools = tools

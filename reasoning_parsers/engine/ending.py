@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Callable
 from functools import cached_property
 
 from .. import limits
@@ -31,12 +32,16 @@ def visible_end(text: str, end: int) -> int:
 class Ending:
     def __init__(self, end: Expr | None) -> None:
         self.literals = starts(end) if end else set()
-        self.first_characters = "".join(sorted({text[0] for text in self.literals}))
+        self.firsts = "".join(sorted({text[0] for text in self.literals}))
         self._spelling: Spelling = spell(end) if end else same("(?!)")
         self._window = _longest(end) if end else 0
 
     def _pattern(self, form: str, then: str = "") -> re.Pattern[str]:
         return searching(form.replace(GAP, rf"\s{{0,{_WIDEST_GAP}}}") + then, self.literals)
+
+    @cached_property
+    def alarm(self) -> Callable[[str], object]:
+        return self._pattern(self._spelling.live).search
 
     @cached_property
     def _begun(self) -> re.Pattern[str]:
@@ -66,23 +71,26 @@ class Ending:
 
 
 class EndFilter:
-    __slots__ = ("_ending", "_last", "_run")
+    __slots__ = ("_ending", "_last", "_run", "holding")
 
     def __init__(self, ending: Ending) -> None:
         self._ending = ending
         self._run: list[str] = []  # end tokens and whitespace: never read again, so a flood of them stays linear
         self._last = ""
-
-    @property
-    def holding(self) -> bool:
-        return bool(self._last or self._run)
+        self.holding = False
 
     def withheld(self) -> str:
         return "".join(self._run) + self._last
 
     def feed(self, text: str) -> str:
         """What of the text so far cannot be the end of the turn."""
-        text = self._last + text
+        if not self.holding and not self._ending.alarm(text):
+            return text
+        passed = self._split(self._last + text)
+        self.holding = bool(self._last or self._run)
+        return passed
+
+    def _split(self, text: str) -> str:
         last = self._ending.last_start(text)
         run = self._ending.run_start(text, last)
         self._last = text[last:]

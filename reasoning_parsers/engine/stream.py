@@ -14,22 +14,27 @@ from .patterns import Marker
 
 
 class Stream(CallStream):
+    __slots__ = ("_calls_sent", "alarm", "ending", "harmless", "lane", "unread")
+
     def __init__(self, machine: Machine, trims: bool, tools: Mapping[str, Any] | None) -> None:
         super().__init__(machine, trims, tools)
         self.ending = EndFilter(machine.ending)
         self.lane: Callable[[Stream, str], Delta] = Stream.step
-        self.alarm: Callable[[str], object] = bool
+        self.alarm: Callable[..., Any] = bool
+        self.harmless: Callable[[str], Any] = bool
+        self.unread = ""  # has come, and was put off by a lane
         self._calls_sent = 0
 
     def step(self, text: str) -> Delta:
         """Reads any delta. `lane` does the same, and is quicker while nothing happens."""
-        if text := self.ending.feed(text):
+        text, self.unread = self.ending.feed(self.unread + text), ""
+        if text:
             self.scan(text)
-        lanes.choose(self)
+        self.lane = lanes.choose(self) or Stream.step
         return self.delta()
 
     def finish(self, text: str = "") -> None:
-        text, end_tokens = self.ending.finish(text)
+        text, end_tokens = self.ending.finish(self.unread + text)
         # An end token can also be the marker that closes a call, or reasoning.
         if closer := end_tokens and _closer_at(end_tokens, self.machine.call_closers):
             self.scan(text)

@@ -22,6 +22,11 @@ _skip_space: Callable[[str, int], Any] = re.compile(r"\s*").match
 
 
 class TextStream:
+    __slots__ = (
+        "awaited", "base", "content", "decided", "field", "final", "held", "last", "machine", "place", "position",
+        "problems", "read", "reasoning",
+    )  # fmt: skip
+
     def __init__(self, machine: Machine, trims: bool) -> None:
         self.machine = machine
         self.problems: list[Problem] = []
@@ -34,6 +39,7 @@ class TextStream:
         self.decided = False  # whether a marker has said that reasoning is over
         self.position = 0  # in the output, of the end of what has come
         self.held: list[str] = []
+        self.awaited: re.Pattern[str] | None = None  # the pattern of the hop that is withheld, if it is one
         self.last = "\n"  # ends in the character before what is withheld
         self.final = False
         self.base = 0  # the position of buffer[0]
@@ -49,7 +55,7 @@ class TextStream:
             text = "".join(held) + text
             held.clear()
         buffer = f"{self.last[-1]}{text}\0"
-        position, end = 1, len(buffer) - 1
+        position, end, self.awaited = 1, len(buffer) - 1, None
         self.base = self.position - end
         while 0 < position < end:
             position = self.read(self, buffer, position, end)
@@ -108,6 +114,7 @@ class TextStream:
         stop: int = found.end(found.lastgroup)
         if stop > end:
             if not self.final:
+                self.awaited = found.re
                 return ~start
             begun = exits.hops[found.lastgroup]
             found = exits.match_whole(buffer, start)

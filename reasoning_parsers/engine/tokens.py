@@ -94,14 +94,13 @@ class TokenFormat:
         """Each token's marked text. A character that is split over tokens comes with the last of them."""
         decoder, vocabulary, whole = Utf8Decoder("replace"), self.vocabulary, True
         for token_id in token_ids:
-            piece = self.markers.get(token_id) or vocabulary.texts.get(token_id)
+            piece = self.markers.get(token_id) or vocabulary.texts.get(token_id) or vocabulary.text_of(token_id)
             if piece and whole:
                 yield piece
                 continue
             if token_id in self.markers:
                 yield decoder.decode(b"", True) + self.markers[token_id]
             else:
-                vocabulary.learn(token_id)
                 yield decoder.decode(vocabulary.bytes_of(token_id))
             whole = not decoder.getstate()[0]
 

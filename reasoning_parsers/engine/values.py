@@ -67,17 +67,18 @@ def _may_be_other(text: str, types: Types) -> bool:
 class TaggedValue:
     """Streams as a string from the moment that it can be nothing else."""
 
-    __slots__ = ("_entities", "_layout", "_recheck", "_types", "_write", "held", "is_string", "size", "tail")
+    __slots__ = ("_entities", "_layout", "recheck", "_types", "_write", "held", "is_plain", "is_string", "size", "tail")
 
     def __init__(self, write: Write, types: Types = ANY, layout: str = "", entities: bool = False) -> None:
         self._write = write
         self._types = types
         self._layout = layout
         self._entities = entities
-        self._recheck = 0
+        self.recheck = 0
         self.held: list[str] = []
         self.size = 0
         self.tail = ""  # layout, a newline before a forgotten closer, or part of an entity
+        self.is_plain = layout in ("", "\n") and not entities
         self.is_string = types == STRING
         if self.is_string:
             write('"')
@@ -113,8 +114,8 @@ class TaggedValue:
             return
         self.held.append(text)
         self.size += len(text)
-        if self.size > self._recheck:  # at growing intervals, which keeps the checks linear
-            self._recheck = self.size + self.size // 2 if self.size > 32 else self.size
+        if self.size > self.recheck:  # at growing intervals, which keeps the checks linear
+            self.recheck = self.size + self.size // 2 if self.size > 32 else self.size
             self.held[:] = ["".join(self.held)]
             if not _may_be_other(self.held[0], self._types):
                 self._become_string()

@@ -25,19 +25,17 @@ class Vocabulary:
 
     def __init__(self, backend: Any, eos_id: int | None) -> None:
         added = backend.get_added_tokens_decoder()
-        pieces: dict[str, int] = backend.get_vocab(with_added_tokens=False)
         self.added: dict[int, str] = {token_id: token.content for token_id, token in added.items()}
         self.special: frozenset[int] = frozenset(token_id for token_id, token in added.items() if token.special)
         self.eos_id = eos_id
-        self.size: int = max(max(pieces.values(), default=-1), max(added, default=-1)) + 1
+        # Tokens are read as they come, from the model inside the tokenizer: reading them all takes a quarter second.
+        self._piece: Callable[[int], str | None] = backend.model.id_to_token
+        self._decode = _piece_decoder(backend.decoder)
+        self.size: int = max(backend.get_vocab_size(with_added_tokens=False), max(added, default=-1) + 1)
+        while self._piece(self.size) is not None:  # the ids have gaps
+            self.size += 1
         self.texts: dict[int, str] = {}  # of the ordinary tokens seen so far that are whole characters
         self.formats: dict[object, object] = {}  # a cache for tokens.py, which goes when the tokenizer does
-        self._bytes = [b""] * self.size
-        decode = _piece_decoder(backend.decoder)
-        for piece, token_id in pieces.items():
-            self._bytes[token_id] = decode(piece)
-        for token_id, spelling in self.added.items():
-            self._bytes[token_id] = spelling.encode()
 
     @classmethod
     def of(cls, tokenizer: Any) -> Vocabulary:
@@ -53,14 +51,18 @@ class Vocabulary:
                 known = cache[eos_id] = cls(backend, eos_id)
             return known
 
-    def learn(self, token_id: int) -> None:
-        if token_id not in self.texts and token_id not in self.added and self.bytes_of(token_id):
+    def text_of(self, token_id: int) -> str | None:
+        """An ordinary token's text, where that is whole characters."""
+        if token_id not in self.texts and token_id not in self.added and (piece := self.bytes_of(token_id)):
             with contextlib.suppress(UnicodeDecodeError):
-                self.texts[token_id] = self._bytes[token_id].decode()
+                self.texts[token_id] = piece.decode()
+        return self.texts.get(token_id)
 
     def bytes_of(self, token_id: int) -> bytes:
         """What the token adds in the middle of a text. That may be part of a character; an unknown id adds nothing."""
-        return self._bytes[token_id] if 0 <= token_id < self.size else b""
+        if token_id in self.added:
+            return self.added[token_id].encode()
+        return self._decode(self._piece(token_id) or "") if 0 <= token_id < self.size else b""
 
 
 def backend_of(tokenizer: Any) -> Any:
