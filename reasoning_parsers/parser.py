@@ -50,7 +50,7 @@ class Parser:
         match_tokens: bool = True,
     ) -> None:
         kwargs = {} if chat_template_kwargs is None else chat_template_kwargs
-        if not isinstance(kwargs, dict | Mapping):
+        if not isinstance(kwargs, (dict, Mapping)):
             raise InvalidRequestError("chat_template_kwargs must be an object", "chat_template_kwargs")
         if whitespace not in ("trim", "keep"):
             raise InvalidRequestError(f'whitespace must be "trim" or "keep", not {whitespace!r}', "whitespace")

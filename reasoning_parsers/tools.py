@@ -16,15 +16,17 @@ STRING: Types = frozenset({"string"})
 _TYPE_NAMES = {name: frozenset({name}) for name in ANY} | {"number": frozenset({"number", "integer"})}
 _PYTHON_NAMES = {"str": "string", "int": "integer", "float": "number", "bool": "boolean", "NoneType": "null"}
 _PYTHON_NAMES |= {"list": "array", "dict": "object"}
+_TYPE_NAMES |= {alias: _TYPE_NAMES[name] for alias, name in _PYTHON_NAMES.items()}
+_BEYOND_TYPE = frozenset({"$ref", "allOf", "anyOf", "oneOf", "enum", "const", "nullable"})
 
 
 def read_tools(tools: Sequence[Any]) -> dict[str, Any]:
     """Each function's name and parameter schema, from tools in the chat, Responses or Anthropic form."""
-    if not isinstance(tools, list | tuple):
+    if not isinstance(tools, (list, tuple)):
         raise InvalidRequestError(f"tools must be a list, not {type(tools).__name__}", "tools")
     schemas = {}
     for index, given in enumerate(tools):
-        tool = given.model_dump() if hasattr(given, "model_dump") else given
+        tool = given if isinstance(given, dict) or not hasattr(given, "model_dump") else given.model_dump()
         function = (tool.get("function") or tool) if isinstance(tool, dict) else None
         if not isinstance(function, dict):
             raise InvalidRequestError(f"tools[{index}] must be an object that describes a function", "tools")
@@ -63,12 +65,20 @@ class Schema:
         self._root = root
 
     def types(self) -> Types:
-        return self._types(self._node, {}, 0) or ANY
+        node = self._node
+        if isinstance(node, dict) and _BEYOND_TYPE.isdisjoint(node) and isinstance(name := node.get("type"), str):
+            return _TYPE_NAMES.get(name, ANY)
+        return self._types(node, {}, 0) or ANY
 
     def declares(self, key: str) -> bool:
         return bool(self._declared(key))
 
     def member(self, key: str) -> Schema:
+        node = self._node
+        if isinstance(node, dict) and _BEYOND_TYPE.isdisjoint(node):
+            table = node.get("properties")
+            if isinstance(table, dict) and key in table:
+                return Schema(table[key], self._root)
         return self._any_of(self._declared(key) or [part.get("additionalProperties") for part in self._parts()])
 
     def item(self, index: int) -> Schema:
@@ -138,5 +148,5 @@ def _list(node: dict[str, Any], keyword: str) -> list[Any]:
 
 
 def _named(names: list[Any]) -> Types:
-    known = (_TYPE_NAMES.get(_PYTHON_NAMES.get(name, name), ANY) if isinstance(name, str) else ANY for name in names)
+    known = (_TYPE_NAMES.get(name, ANY) if isinstance(name, str) else ANY for name in names)
     return frozenset().union(*known) or ANY

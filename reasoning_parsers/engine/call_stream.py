@@ -13,12 +13,12 @@ from .elements import ElementReader
 from .json_text import Scanner, Unwrapper, is_json, unescaped, value_end
 from .literals import LiteralReader
 from .machine import Machine
-from .patterns import one_of
 from .states import Action, CallState, Exits, Hop, Place, Reading
 from .text_stream import TextStream
 from .values import WRITTEN_JSON, TaggedValue, decode_entities
 
 _NOT_JSON = r"""[^\s\w.,:+\-\[\]{}"]"""
+_TOKEN_LENGTH = 16  # a buffer this short hardly holds whole arguments
 _CALL_ACTIONS = (Action.CALL, Action.CLOSER)
 
 
@@ -91,8 +91,10 @@ class CallStream(TextStream):
             if self.state is None or hop.action in (Action.ALARM, Action.LONG_NAME):
                 return super().take(hop, found, start, stop)
             return self._take_element(hop, found)
-        words = {hole: self._word(hole, found[group], hop) for hole, group in hop.groups.items()} if hop.groups else {}
-        if not self._allows(hop, words, self.base + start):
+        words = {}
+        for hole, group in hop.groups.items():
+            words[hole] = self._word(hole, found[group], hop)
+        if (words or hop.begins) and not self._allows(hop, words, self.base + start):
             return False
         call, state = self.call, self.state
         if call and state and state.reading is Reading.VALUE:
@@ -263,15 +265,15 @@ class CallStream(TextStream):
         keeps = self.call if state.reading is Reading.JSON else None
         if self.reader is None:
             # A failure costs as much as the buffer is long, so the standard scanner gets no second chance.
-            stop = value_end(buffer, position) if self._decodes_whole else None
-            if stop:
-                if keeps:
-                    keeps.write(buffer[position:stop])
-                return self._value_ended(buffer, stop)
-            self._decodes_whole = False
+            if self._decodes_whole and (self.final or end - position > _TOKEN_LENGTH):
+                if stop := value_end(buffer, position):
+                    if keeps:
+                        keeps.write(buffer[position:stop])
+                    return self._value_ended(buffer, stop)
+                self._decodes_whole = False
             brackets = "[]" if buffer[position] == "[" else "{}"
             self.reader = Scanner(
-                ('"',), brackets, _stops(state.inner_exits) if keeps and not self.trial else _NOT_JSON
+                ('"',), brackets, state.inner_exits.first_character if keeps and not self.trial else _NOT_JSON
             )
         scanner = self.reader
         if scanner.is_stop(buffer, position):
@@ -359,12 +361,8 @@ _READERS: dict[Reading, Callable[[Any, str, int, int], int]] = {
 }
 
 
-def _stops(exits: Exits) -> str:
-    return f"[{one_of(exits.first_characters)}]" if exits.literals else "(?!)"
-
-
 def _invalid_scanner(state: CallState, quotes: tuple[str, ...], depth: int) -> Scanner:
-    return Scanner(quotes, "{}[]()" if quotes else "", _stops(state.exits), depth)
+    return Scanner(quotes, "{}[]()" if quotes else "", state.exits.first_character, depth)
 
 
 def _offered_prefix(name: str, tools: Mapping[str, Any]) -> str:

@@ -19,23 +19,20 @@ _WRAPPER_KEYS = ("arguments", "input")
 
 
 @functools.lru_cache(maxsize=64)
-def _id_parts(form: str) -> list[str]:
-    return ID_FIELD.split(form)
+def _random_part(form: str) -> tuple[str, int, str] | None:
+    found = re.fullmatch(r"(.*)\{random:(\d+)\}(.*)", form, re.DOTALL)
+    return (found[1], int(found[2]), found[3]) if found else None
 
 
 def fresh_id(form: str, name: str, index: int) -> str:
-    parts = _id_parts(form).copy()
-    for n in range(1, len(parts), 2):
-        if parts[n].startswith("random"):
-            parts[n] = os.urandom(int(parts[n].removeprefix("random:"))).translate(_BYTE_TO_ALPHANUMERIC).decode()
-        else:
-            parts[n] = name if parts[n] == "name" else str(index)
-    return "".join(parts)
+    if random := _random_part(form):
+        return random[0] + os.urandom(random[1]).translate(_BYTE_TO_ALPHANUMERIC).decode() + random[2]
+    return form.format(name=name, index=index)
 
 
 def name_in_id(form: str, written: str) -> tuple[str, bool]:
     """The name in an id of the form `prefix{name}separator{index}`, and whether the rest makes it an id."""
-    prefix, _, separator, _, suffix = map(re.escape, _id_parts(form))
+    prefix, _, separator, _, suffix = map(re.escape, ID_FIELD.split(form))
     found = re.fullmatch(f"(?:{prefix})?(.+?)({separator}[0-9]+{suffix})?", written, re.DOTALL)
     return (found[1], bool(found[2])) if found else (written, False)
 

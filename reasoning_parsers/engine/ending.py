@@ -105,5 +105,5 @@ class EndFilter:
         """The rest of the output, and the end tokens after it."""
         text = self.withheld() + text
         self._run, self._last = [], ""
-        run = self._ending.run_start(text, len(text))
+        run = self._ending.run_start(text, len(text)) if text else 0
         return text[:run], text[run:]

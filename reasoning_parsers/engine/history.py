@@ -103,7 +103,7 @@ def _begins_with(token_ids: Sequence[int], prefix: Sequence[object]) -> bool:
 def _may_open_reasoning(stream: Stream) -> bool:
     """Whether what is withheld at the start of a turn, if anything, can still become the reasoning opener."""
     buffer = f"\n{''.join(stream.held)}\0"
-    exits = stream.place.exits(Stage.NOTHING)
+    exits = stream.place.exits[Stage.NOTHING]
     found = exits.match(buffer, 1)
     target = exits.hops[found.lastgroup or ""].target if found else None
     return target in stream.machine.thoughts.values()
@@ -111,7 +111,7 @@ def _may_open_reasoning(stream: Stream) -> bool:
 
 def _is_one_message(machine: Machine, text: str) -> bool:
     """Whether the text is one message of the model's that does not end its turn."""
-    exits = machine.content.exits(Stage.NOTHING)
+    exits = machine.content.exits[Stage.NOTHING]
     opened = exits.match_whole(f"\n{text}\0", 1)
     if not opened or exits.hops[opened.lastgroup or ""].action not in (Action.SWITCH, Action.CALL, Action.ECHO):
         return False

@@ -1,6 +1,7 @@
 """The fast paths. Each handles a delta in which nothing can happen, and hands any other to `Stream.step`.
 
 A lane withholds text by leaving it `unread`. That cannot change a result: it only moves a cut between deltas.
+Deltas are mostly tokens, and few tokens make up most text, so what a state's pattern says of one is remembered.
 """
 
 from __future__ import annotations
@@ -11,192 +12,253 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from ..message import Delta, ToolCallDelta
-from .json_text import quoted
+from .json_text import escaped
 from .patterns import one_of
-from .states import CallState, Reading, Stage
+from .states import CallState, Exits, Reading, Stage
 from .text_stream import TextStream
 
 if TYPE_CHECKING:
     from .stream import Stream
 
 Lane = Callable[["Stream", str], Delta]
+
 _MOST_UNREAD = 200  # it is copied with each delta, so a flood takes the full path
-_RUNNING = Stage.RUNNING
+_LONGEST_REMEMBERED = 80
+_MOST_REMEMBERED = 8192
+_ALARM = ("", "")
+_new = object.__new__  # a dataclass's own __init__ costs as much as the rest of a lane
+
+
+class Verdicts(dict[str, Any]):
+    def __init__(self, judge: Callable[[str], Any]) -> None:
+        self._judge = judge
+
+    def __missing__(self, text: str) -> Any:
+        verdict = self._judge(text)
+        if len(text) <= _LONGEST_REMEMBERED:
+            if len(self) >= _MOST_REMEMBERED:
+                self.clear()
+            self[text] = verdict
+        return verdict
+
+
+def _verdicts(exits: Exits, judge: Callable[[Exits, str], Any]) -> Any:
+    if judge not in exits.verdicts:
+        exits.verdicts[judge] = Verdicts(functools.partial(judge, exits))
+    return exits.verdicts[judge]
 
 
 def choose(stream: Stream) -> Lane | None:
-    """The lane for the stream's state. It sets the `alarm`, which finds what that lane cannot handle."""
-    state = stream.state
+    """The lane for the stream's state, if it has one."""
+    state, held = stream.state, stream.held
     if stream.ending.holding:
         return None
-    if stream.held:
-        if stream.awaited is None or len(stream.held) > 1:
-            return None
-        stream.alarm = stream.awaited.match
-        return _waiting
+    if held:
+        return _wait_for(stream, stream.awaited, held[0]) if stream.awaited and len(held) == 1 else None
     if state is not None:
-        return None if stream.trial else _CALL_LANES.get(state.reading, _no_lane)(stream, state)
+        choose_in_call = None if stream.trial else _CALL_LANES.get(state.reading)
+        return choose_in_call(stream, state) if choose_in_call else None
+    field = stream.field
     if stream.read is not TextStream.read_running:
-        return None
-    stream.alarm = stream.place.exits(_RUNNING).search
-    return _text_after_space if stream.field.pending else _text
+        return _wait_for(stream, stream.edge_exits(), "") if field.trims else None
+    stream.exits = exits = stream.place.exits[Stage.RUNNING]
+    stream.verdicts = _verdicts(exits, _split_space if field.trims else _keep_space)
+    return _text_after_space if field.pending else _text
 
 
-def _text(stream: Stream, text: str) -> Delta:
-    if stream.alarm(text):
-        return stream.step(text)
-    field = stream.field
-    if stream.unread or text.rstrip() is not text or not text:
-        if len(stream.unread) > _MOST_UNREAD:
-            return stream.step(text)
-        whole = stream.unread + text
-        text = whole.rstrip() if field.trims else whole
-        stream.unread = whole[len(text) :]
-        if not text:
-            return Delta()
-    field.parts.append(text)
-    stream.last = text
-    field.end = stream.position = stream.position + len(text)
-    return Delta("", text) if field.indents else Delta(text)
+# Part of a hop
 
 
-def _text_after_space(stream: Stream, text: str) -> Delta:
-    if stream.alarm(text) or not text:
-        return stream.step(text)
-    field = stream.field
-    field.write(text, stream.position)
-    stream.last = text
-    stream.position += len(text)
-    if not field.pending:
-        stream.lane = _text
-    if not field.fresh:
-        return Delta()
-    return Delta("", field.take()) if field.indents else Delta(field.take())
+def _is_unfinished(exits: Exits, text: str) -> bool:
+    found: Any = len(text) < _MOST_UNREAD and exits.match(text + "\0", 1)
+    return bool(found) and found.end(found.lastgroup) > len(text)
 
 
-def _waiting(stream: Stream, text: str) -> Delta:
-    """Part of a hop has come."""
-    buffer = f"{stream.last[-1]}{stream.held[0] if stream.held else ''}{stream.unread}{text}\0"
-    found = len(buffer) < _MOST_UNREAD and stream.alarm(buffer, 1)
-    if found and found.end(found.lastgroup) == len(buffer):
-        stream.unread += text
-        return Delta()
-    return stream.step(text)
-
-
-def _no_lane(stream: Stream, state: CallState) -> None:
-    return None
-
-
-def _choose_between(stream: Stream, state: CallState) -> Lane:
-    stream.alarm = state.exits.match
+def _wait_for(stream: Stream, exits: Exits, held: str) -> Lane:
+    stream.verdicts = _verdicts(exits, _is_unfinished)
+    stream.before_unread = ("\n" if stream.last[-1] == "\n" else " ") + held
     return _waiting
 
 
-# JSON, which is passed on as it stands
+def _waiting(stream: Stream, text: str) -> Delta:
+    unread = stream.unread + text
+    if not stream.verdicts[stream.before_unread + unread]:
+        return stream.step(text)
+    stream.unread = unread
+    return Delta()
+
+
+def _alarmed(stream: Stream, text: str) -> Delta:
+    if not text or text[0].isspace():
+        return stream.step(text)
+    stream.lane = _wait_for(stream, stream.exits, "")
+    return _waiting(stream, text)
+
+
+# Reasoning and content
+
+
+def _split_space(exits: Exits, text: str) -> tuple[str, str]:
+    return _ALARM if exits.search(text) else (body := text.rstrip(), text[len(body) :])
+
+
+def _keep_space(exits: Exits, text: str) -> tuple[str, str]:
+    return _ALARM if exits.search(text) else (text, "")
+
+
+def _text(stream: Stream, text: str) -> Delta:
+    body, space = stream.verdicts[text]
+    if not body:
+        if not space or len(stream.unread) > _MOST_UNREAD:
+            return _alarmed(stream, text)
+        stream.unread += space
+        return Delta()
+    stream.last = body = stream.unread + body
+    stream.unread = space
+    field = stream.field
+    field.parts.append(body)
+    field.end = stream.position = stream.position + len(body)
+    delta = _new(Delta)
+    delta.tool_calls = ()
+    if field.indents:
+        delta.reasoning, delta.content = "", body
+    else:
+        delta.reasoning, delta.content = body, ""
+    return delta
+
+
+def _text_after_space(stream: Stream, text: str) -> Delta:
+    """The field withholds something, which this delta may release."""
+    if stream.verdicts[text] == _ALARM:
+        return _alarmed(stream, text)
+    stream.field.write(text, stream.position)
+    stream.last = text
+    stream.position += len(text)
+    if not stream.field.pending:
+        stream.lane = _text
+    return stream.delta()
+
+
+# Arguments
+
+
+def _more_arguments(stream: Stream, arguments: str) -> Delta:
+    calls = stream.calls
+    calls[-1].parts.append(arguments)
+    call, delta = _new(ToolCallDelta), _new(Delta)
+    call.index, call.arguments = len(calls) - 1, arguments
+    call.id = call.name = None
+    delta.reasoning = delta.content = ""
+    delta.tool_calls = (call,)
+    return delta
 
 
 @functools.lru_cache(maxsize=256)
-def _json_patterns(stops: str, ends: str) -> tuple[Callable[[str], Any], Callable[[str], Any]]:
-    """What finds any character of note, and what matches text that only opens and closes strings."""
+def _json_verdicts(stops: str, ends: str) -> dict[str, Verdicts]:
+    """For text that only opens and closes strings: what to pass on, the quote left open, what is unread, and
+    the verdicts for that state."""
     outside, plain = rf'[^"{{}}{one_of(stops + ends)}]*', rf'[^"\\\0-\x1f{one_of(ends)}]*'
     string = rf'"{plain}(?:\\[^\0-\x1f{one_of(ends)}]{plain}){{0,64}}'
-    harmless = rf'{outside}(?:{string}"{outside}){{0,64}}(?:{string}(?:(?P<open>)|(?P<escape>\\)))?'
-    return re.compile(rf'["\\{{}}\0-\x1f{one_of(stops + ends)}]').search, re.compile(harmless).fullmatch
+    harmless = re.compile(rf'{outside}(?:{string}"{outside}){{0,64}}(?:{string}(\\?))?').fullmatch
+
+    def judge(before: str, text: str) -> tuple[str, str, str, Verdicts] | None:
+        if not (found := harmless(before + text)):
+            return None
+        quote, unread = ("", "") if found[1] is None else ('"', found[1])
+        return (before[1:] + text).removesuffix(unread), quote, unread, states[quote + unread]
+
+    states = {before: Verdicts(functools.partial(judge, before)) for before in ("", '"', '"\\')}
+    return states
 
 
 def _choose_json(stream: Stream, state: CallState) -> Lane | None:
     if stream.reader is None:
         return None
-    stream.alarm, stream.harmless = _json_patterns(state.inner_exits.first_characters, stream.machine.ending.firsts)
+    stream.verdicts = _json_verdicts(state.inner_exits.firsts, stream.machine.ending.firsts)[stream.reader.quote]
     return _json
 
 
 def _json(stream: Stream, text: str) -> Delta:
-    if stream.alarm(text) or stream.unread or not text:
-        scanner, whole = stream.reader, stream.unread + text
-        found = stream.harmless(scanner.quote + whole)
-        if not found:
-            return stream.step(text)
-        scanner.quote = '"' if found.lastgroup else ""
-        stream.unread, text = ("\\", whole[:-1]) if found.lastgroup == "escape" else ("", whole)
-        if not text:
-            return Delta()
+    verdict = stream.verdicts[text]
+    if verdict is None:
+        return stream.step(text)
+    text, stream.reader.quote, stream.unread, stream.verdicts = verdict
     stream.position += len(text)
-    calls = stream.calls
-    calls[-1].parts.append(text)
-    return Delta("", "", (ToolCallDelta(len(calls) - 1, text),))
-
-
-# Strings that have to be escaped
+    return _more_arguments(stream, text) if text else Delta()
 
 
 @functools.lru_cache(maxsize=256)
-def _any_of(characters: str) -> Callable[[str], Any]:
-    return re.compile(f"[{one_of(characters)}]").search
+def _escaped_unless(characters: str) -> Verdicts:
+    return Verdicts(lambda text: "" if any(c in text for c in characters) else escaped(text))
 
 
 def _choose_literal(stream: Stream, state: CallState) -> Lane | None:
     if not stream.reader.quote:
         return None
-    stream.alarm = _any_of(stream.machine.ending.firsts + stream.reader.quote[0] + "\\")
+    stream.verdicts = _escaped_unless(stream.machine.ending.firsts + stream.reader.quote[0] + "\\")
     return _string
 
 
+def _escape(exits: Exits, text: str) -> str:
+    return "" if exits.search(text) else escaped(text)
+
+
 def _choose_element(stream: Stream, state: CallState) -> Lane | None:
-    stream.alarm = state.exits.search
+    stream.verdicts = _verdicts(state.exits, _escape)
     return _string if stream.reader.streaming else None
 
 
 def _string(stream: Stream, text: str) -> Delta:
-    if stream.alarm(text) or not text:
+    if not (arguments := stream.verdicts[text]):
         return stream.step(text)
     stream.position += len(text)
-    text, calls = quoted(text)[1:-1], stream.calls
-    calls[-1].parts.append(text)
-    return Delta("", "", (ToolCallDelta(len(calls) - 1, text),))
+    return _more_arguments(stream, arguments)
+
+
+def _split_newline(exits: Exits, text: str) -> tuple[str, str, str] | None:
+    """A tagged value's text, that text escaped, and a last newline, which may be layout."""
+    body = text.removesuffix("\n")
+    return None if not text or exits.search(text) else (body, escaped(body), text[len(body) :])
 
 
 def _choose_value(stream: Stream, state: CallState) -> Lane | None:
-    stream.alarm = state.exits.search
-    value = stream.reader
-    if stream.calls[-1].wrapped is not None:
-        return None
+    stream.exits, stream.verdicts = state.exits, _verdicts(state.exits, _split_newline)
+    return None if stream.calls[-1].wrapped is not None else _value_lane(stream.reader)
+
+
+def _value_lane(value: Any) -> Lane:
     return _value if value.tail or not value.is_plain else _string_value if value.is_string else _withheld_value
 
 
 def _value(stream: Stream, text: str) -> Delta:
-    if stream.alarm(text) or not text:
-        return stream.step(text)
+    if not stream.verdicts[text]:
+        return _alarmed(stream, text)
     stream.last = text
     stream.position += len(text)
-    value, calls = stream.reader, stream.calls
-    value.write(text)
-    if value.is_plain and not value.tail:
-        stream.lane = _string_value if value.is_string else _withheld_value
-    return Delta("", "", (ToolCallDelta(len(calls) - 1, calls[-1].take()),)) if calls[-1].fresh else Delta()
+    stream.reader.write(text)
+    stream.lane = _value_lane(stream.reader)
+    return stream.delta()
 
 
 def _string_value(stream: Stream, text: str) -> Delta:
-    if stream.alarm(text) or not text:
-        return stream.step(text)
-    if stream.unread or text[-1] == "\n":
-        text = stream.unread + text
-        stream.unread, text = ("\n", text[:-1]) if text[-1] == "\n" else ("", text)
-        if not text:
-            return Delta()
-    stream.last = text
-    stream.position += len(text)
-    text, calls = quoted(text)[1:-1], stream.calls
-    calls[-1].parts.append(text)
-    return Delta("", "", (ToolCallDelta(len(calls) - 1, text),))
+    verdict = stream.verdicts[text]
+    if verdict is None:
+        return _alarmed(stream, text)
+    body, arguments, newline = verdict
+    if stream.unread:
+        body, arguments = "\n" + body, "\\n" + arguments
+    stream.unread = newline
+    if not body:
+        return Delta()
+    stream.last = body
+    stream.position += len(body)
+    return _more_arguments(stream, arguments)
 
 
 def _withheld_value(stream: Stream, text: str) -> Delta:
-    value = stream.reader
+    value, verdict = stream.reader, stream.verdicts[text]
     size = value.size + len(text)
-    if stream.alarm(text) or not text or size > value.recheck or text[-1] == "\n":
-        stream.lane = _value
+    if verdict is None or verdict[2] or size > value.recheck:
         return _value(stream, text)
     value.held.append(text)
     value.size, stream.last = size, text
@@ -205,7 +267,7 @@ def _withheld_value(stream: Stream, text: str) -> Delta:
 
 
 _CALL_LANES: dict[Reading, Callable[[Stream, CallState], Lane | None]] = {
-    Reading.BETWEEN: _choose_between,
+    Reading.BETWEEN: lambda stream, state: _wait_for(stream, state.exits, ""),
     Reading.JSON: _choose_json,
     Reading.LITERAL: _choose_literal,
     Reading.ELEMENT: _choose_element,

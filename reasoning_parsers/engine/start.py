@@ -31,7 +31,7 @@ def turn_so_far(machine: Machine, prompt: str) -> str | None:
     """What the prompt holds of this turn: "" after a bare header, None where it does not say."""
     header = last_header(machine, prompt, len(prompt))
     tail = prompt[header[1] :] if header else ""
-    if header and not machine.ending.anywhere.search(tail):  # else that header began an earlier turn
+    if header and not (tail and machine.ending.anywhere.search(tail)):  # else that header began an earlier turn
         return "" if tail.isspace() else tail
     end = visible_end(prompt, len(prompt))
     found = machine.last_reasoning_marker.search(prompt, max(0, end - _MARKER_WINDOW), end)

@@ -13,8 +13,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from functools import cached_property
+from typing import Any
 
-from .patterns import Marker, Spelling, either, same, searching, starts
+from .patterns import Marker, Spelling, either, one_of, same, searching, starts
 
 _group_numbers = itertools.count()
 
@@ -102,7 +103,9 @@ class Exits:
         merged = Route.any_of(routes)
         self.hops = merged.hops
         self.literals = {text for route in routes if route.first for text in starts(route.first.expr)}
-        self.first_characters = "".join(sorted({text[0] for text in self.literals}))
+        self.firsts = "".join(sorted({text[0] for text in self.literals}))
+        self.first_character = f"[{one_of(self.firsts)}]" if self.firsts else "(?!)"  # as a pattern
+        self.verdicts: dict[object, Any] = {}  # a cache for lanes.py
         self._spelling = merged.spelling
 
     @cached_property
@@ -122,6 +125,14 @@ class Exits:
         return re.compile(self._spelling.cut + r"\Z").match
 
 
+class _ExitsByStage(dict[Stage, Exits]):
+    def __init__(self, routes: Callable[[Stage], list[Route]]) -> None:
+        self._routes = routes
+
+    def __missing__(self, stage: Stage) -> Exits:
+        return self.setdefault(stage, Exits(self._routes(stage)))
+
+
 @dataclass(eq=False)
 class Place:
     """A state in which text belongs to a field."""
@@ -130,10 +141,9 @@ class Place:
     routes: Callable[[Stage], list[Route]]
     between_markers: bool = False  # whitespace before its first hop is markup
     echo: bool = False  # its own markers are text
-    _exits: dict[Stage, Exits] = field(default_factory=dict)
 
-    def exits(self, stage: Stage) -> Exits:
-        return self._exits.get(stage) or self._exits.setdefault(stage, Exits(self.routes(stage)))
+    def __post_init__(self) -> None:
+        self.exits: Mapping[Stage, Exits] = _ExitsByStage(self.routes)
 
 
 class Reading(Enum):

@@ -11,18 +11,19 @@ from .call_stream import CallStream
 from .ending import EndFilter
 from .machine import Machine
 from .patterns import Marker
+from .states import Exits
 
 
 class Stream(CallStream):
-    __slots__ = ("_calls_sent", "alarm", "ending", "harmless", "lane", "unread")
+    __slots__ = ("_calls_sent", "before_unread", "ending", "exits", "lane", "unread", "verdicts")
+    exits: Exits
+    verdicts: lanes.Verdicts
 
     def __init__(self, machine: Machine, trims: bool, tools: Mapping[str, Any] | None) -> None:
         super().__init__(machine, trims, tools)
         self.ending = EndFilter(machine.ending)
         self.lane: Callable[[Stream, str], Delta] = Stream.step
-        self.alarm: Callable[..., Any] = bool
-        self.harmless: Callable[[str], Any] = bool
-        self.unread = ""  # has come, and was put off by a lane
+        self.unread = self.before_unread = ""  # what a lane has put off, and what the machine withholds before it
         self._calls_sent = 0
 
     def step(self, text: str) -> Delta:
@@ -41,7 +42,8 @@ class Stream(CallStream):
             text = closer if self.state or self.held or self.place.echo else ""
             end_tokens = end_tokens[len(text) :]
         self.final = True
-        self.scan(text)
+        if text or self.held or self.trial:
+            self.scan(text)
         self.end_calls()
         self.position += len(end_tokens)
         paused = self.machine.shape.resumes and self.calls
@@ -108,4 +110,7 @@ class Stream(CallStream):
 
 
 def _closer_at(text: str, closers: list[Marker]) -> str:
-    return next((found[0] for closer in closers if (found := closer.match(text + "\0", 0))), "")
+    for closer in closers:
+        if found := closer.match(text + "\0", 0):
+            return found[0]
+    return ""

@@ -39,7 +39,7 @@ class TextStream:
         self.decided = False  # whether a marker has said that reasoning is over
         self.position = 0  # in the output, of the end of what has come
         self.held: list[str] = []
-        self.awaited: re.Pattern[str] | None = None  # the pattern of the hop that is withheld, if it is one
+        self.awaited: Exits | None = None  # where what is withheld is the start of one of these
         self.last = "\n"  # ends in the character before what is withheld
         self.final = False
         self.base = 0  # the position of buffer[0]
@@ -77,6 +77,10 @@ class TextStream:
     def report(self, code: str, message: str) -> None:
         self.problems.append(Problem(code, message))
 
+    def edge_exits(self) -> Exits:
+        stage = Stage.CONTENT if self.content.visible else Stage.NO_CONTENT if self.reasoning.visible else Stage.NOTHING
+        return self.place.exits[stage]
+
     def _read_edge(self, buffer: str, position: int, end: int) -> int:
         """Before the first visible character after a marker, where more can begin than in running text."""
         visible: int = _skip_space(buffer, position).end()
@@ -84,20 +88,18 @@ class TextStream:
             self.field.write(buffer[position:visible], self.base + position)
             position = visible
         if visible == end:
-            return end if self.final else ~position
-        stage = Stage.CONTENT if self.content.visible else Stage.NO_CONTENT if self.reasoning.visible else Stage.NOTHING
-        exits = self.place.exits(stage)
+            return end if self.final or position == end else ~position
+        exits = self.edge_exits()
         found = exits.match(buffer, visible)
         stop = self.attempt(exits, found, buffer, position, end) if found else None
         if stop is not None:
             return stop
         self.read = TextStream.read_running
-        self.field.write(buffer[position : visible + 1], self.base + position)
-        return visible + 1
+        return self.read_running(buffer, position, end, visible + 1)
 
-    def read_running(self, buffer: str, position: int, end: int) -> int:
-        exits = self.place.exits(Stage.RUNNING)
-        found = exits.search(buffer, position)
+    def read_running(self, buffer: str, position: int, end: int, text_until: int = 0) -> int:
+        exits = self.place.exits[Stage.RUNNING]
+        found = exits.search(buffer, text_until or position)
         start = found.start() if found else end
         if start > position:
             self.field.write(buffer[position:start], self.base + position)
@@ -114,7 +116,7 @@ class TextStream:
         stop: int = found.end(found.lastgroup)
         if stop > end:
             if not self.final:
-                self.awaited = found.re
+                self.awaited = exits
                 return ~start
             begun = exits.hops[found.lastgroup]
             found = exits.match_whole(buffer, start)
