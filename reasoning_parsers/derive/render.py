@@ -11,7 +11,6 @@ from dataclasses import replace
 from typing import Any, NoReturn
 
 from ..engine.calls import fresh_id
-from ..engine.start import turn_so_far
 from ..engine.turn import Turn
 from ..grammar.expressions import Expr, written
 from ..grammar.settings import ID_FIELD, Notation
@@ -38,8 +37,8 @@ class _Renderer:
         self.machine = self.start.machine
         self.shape = self.machine.shape
         self.prefix = str(self.start.content)  # content that the parser adds by itself
-        self.has_prompt = isinstance(turn.prompt, str) and bool(turn.prompt)
-        self.tail = turn_so_far(self.machine, turn.prompt) if isinstance(turn.prompt, str) else None
+        self.has_prompt = turn.prompt is not None and len(turn.prompt) > 0
+        self.tail = turn.tail(marked=False)
 
     def render(self, draft: Draft) -> str:
         if draft.reasoning and not self.shape.thoughts:

@@ -1,0 +1,123 @@
+"""What every parser promises, as assertions. They raise by themselves, so that `python -O` cannot turn them off."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from ..derive.draft import read_arguments, read_message
+from ..legacy import ReasoningParser
+from ..legacy_stream import Retokenizer
+from ..message import Delta, Message, ToolCall
+from ..parser import Parser
+
+NewParser = Callable[[], Parser | ReasoningParser]
+
+_FIELDS = ("reasoning", "content")
+_PLAIN = "☃ ☃\n☃"  # no marker or name goes on like this
+
+
+def _equal(promise: str, chunks: Sequence[str], **sides: object) -> None:
+    first, second = sides.values()
+    if first != second:
+        lines = [f"{name:>9}: {value!r}" for name, value in {"deltas": list(chunks), **sides}.items()]
+        raise AssertionError("\n".join([promise, *lines]))
+
+
+def _whole(parser: Parser | ReasoningParser, text: str) -> Message:
+    if isinstance(parser, Parser):
+        return parser.parse(text)
+    reasoning, content = parser.extract_reasoning(text, None)
+    return Message(reasoning=reasoning or "", content=content or "")
+
+
+def _feed(parser: Parser | ReasoningParser, chunks: Sequence[str]) -> list[Any]:
+    """The deltas, before any flush."""
+    if isinstance(parser, Parser):
+        return [parser.parse_delta(chunk) for chunk in chunks]
+    steps: list[tuple[str, Sequence[int]]] = [(chunk, ()) for chunk in chunks]
+    if hasattr(parser.model_tokenizer, "encode"):
+        tokens = Retokenizer(parser.model_tokenizer)
+        steps = [step for n, chunk in enumerate(chunks, 1) for step in tokens.steps(chunk, final=n == len(chunks))]
+    deltas, text, ids = [], "", list[int]()
+    for piece, new in steps:
+        deltas.append(parser.extract_reasoning_streaming(text, text + piece, piece, ids, [*ids, *new], list(new)))
+        text, ids = text + piece, [*ids, *new]
+    return deltas
+
+
+def _joined(deltas: list[Any]) -> dict[str, str]:
+    return {field: "".join(getattr(delta, field) or "" for delta in deltas if delta) for field in _FIELDS}
+
+
+def _joined_calls(deltas: list[Delta], chunks: Sequence[str]) -> list[ToolCall]:
+    calls: list[ToolCall] = []
+    for part in (part for delta in deltas for part in delta.tool_calls):
+        first = part.index == len(calls)
+        got, due = (part.index, bool(part.id), bool(part.name)), (len(calls) - (not first), first, first)
+        _equal("calls must come in order, with id and name in the first delta alone", chunks, got=got, due=due)
+        calls += [ToolCall(part.id or "", part.name or "", "")] * first
+        calls[-1].arguments += part.arguments
+    return calls
+
+
+def assert_streamed_equals_whole(new_parser: NewParser, chunks: Sequence[str]) -> None:
+    """The deltas joined, the flush included, are the result for the whole text, fresh ids aside."""
+    whole, parser = _whole(new_parser(), "".join(chunks)), new_parser()
+    deltas = _feed(parser, chunks)
+    if flush := parser.finish if isinstance(parser, Parser) else getattr(parser, "finish_streaming", None):
+        deltas.append(flush())
+    promise = "the stream differs from the whole"
+    _equal(promise, chunks, streamed=_joined(deltas), whole=_joined([whole]))
+    if isinstance(parser, Parser):
+        message, no_ids = parser.message, {"tool_calls": {"__all__": {"id"}}}
+        _equal(promise, chunks, streamed=message.model_dump(exclude=no_ids), whole=whole.model_dump(exclude=no_ids))
+        calls = [ToolCall(call.id, call.name, call.arguments) for call in message.tool_calls]
+        _equal("the deltas differ from parser.message", chunks, streamed=_joined_calls(deltas, chunks), message=calls)
+
+
+def assert_nothing_late(new_parser: NewParser, chunks: Sequence[str]) -> None:
+    """Once plain text has followed, nothing of its field is still withheld."""
+    chunks = [*chunks, _PLAIN]
+    whole = _whole(new_parser(), "".join(chunks))
+    field = next((field for field in _FIELDS if getattr(whole, field).endswith(_PLAIN)), None)
+    # After a brace, the plain text may be in a string of a record that has yet to name its tool.
+    if field and "{" not in getattr(whole, field):
+        sent = _joined(_feed(new_parser(), chunks))[field]
+        _equal(f"{field} that can no longer be markup is withheld", chunks, sent=sent, due=getattr(whole, field))
+
+
+def _assert_spans(parser: Parser, text: str, message: Message) -> None:
+    spans = message.spans
+    starts, ends = [span.start for span in spans if span.start < span.end], [span.end for span in spans]
+    _equal("the spans do not tile the output", [text], starts=[*starts, len(text)], ends=[0, *ends])
+    start = parser._turn.open()
+    shape = start.machine.shape
+    spelled = {field: "".join(text[s.start : s.end] for s in spans if s.kind == field) for field in _FIELDS}
+    spelled["content"] = str(start.content) + spelled["content"]
+    fields = _joined([message])
+    if shape.fallback and not spelled["content"].strip() and message.content.strip():
+        spelled["content"] += message.reasoning
+    if shape.in_messages or shape.newline:  # they add newlines that the output does not spell
+        spelled, fields = ({key: value.replace("\n", "") for key, value in side.items()} for side in (spelled, fields))
+    _equal("the spans do not spell the fields", [text], spans=spelled, fields=fields)
+
+
+def assert_promises(new_parser: NewParser, chunks: Sequence[str]) -> None:
+    """All that holds for any output. The stream is tried in these chunks, and character by character."""
+    text, parser = "".join(chunks), new_parser()
+    message = _whole(parser, text)
+    assert_streamed_equals_whole(new_parser, chunks)
+    assert_streamed_equals_whole(new_parser, list(text))
+    assert_nothing_late(new_parser, chunks)
+    if isinstance(parser, Parser):
+        _assert_spans(parser, text, message)
+    invalid = [call for call in message.tool_calls if call.complete and read_arguments(call.arguments) is None]
+    _equal("a complete call's arguments are no JSON object", chunks, calls=invalid, due=[])
+
+
+def assert_round_trip(parser: Parser, message: Message | Mapping[str, Any]) -> None:
+    """The message renders, and the text parses back to its reasoning, content, call names and arguments."""
+    text = parser.render(message)
+    read = read_message(parser.parse(text))
+    _equal("the text reads back as another message", [text], read=read, rendered=read_message(message))

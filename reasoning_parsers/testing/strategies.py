@@ -1,0 +1,187 @@
+"""Messages and outputs, drawn from a grammar.
+
+Nothing is filtered: a message is built so that its format must be able to hold it, and a refusal fails the test.
+"""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import json
+import os
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from hypothesis import strategies as st
+
+from ..derive.alternatives import must_come_first
+from ..engine.patterns import PUNCTUATION_LENGTH
+from ..grammar.expressions import TAGGED_VALUES, Element, Text, descend, holes, written
+from ..grammar.files import Grammar
+from ..message import Message, ToolCall
+from ..parser import Parser
+
+Format = str | os.PathLike[str] | Grammar | Callable[..., Parser]
+Tools = list[dict[str, Any]]
+
+_AWKWARD = (
+    "a",
+    "two words",
+    " ",
+    "\n",
+    "\n\n",
+    "\r\n",
+    "\t",
+    "é",
+    "語",
+    "🙂",
+    "\\",
+    "\\n",
+    "&",
+    "&amp;",
+    *"<>\"'{}[],=",
+)
+_LOOKALIKES = ("1", "007", "-2.50", "true", "None", "null", '{"a": 1}', "[]")
+_NAMES = ("f", "get_weather", "files.read", "web-search2")
+_KEYS = ("a", "city", "name", "max_n2", "größe")
+_SCALARS = (0, 1, -17, 2**63, 0.5, -1.5e-9, 1e21, True, False, None)
+_TYPES = {str: "string", int: "integer", float: "number", bool: "boolean", type(None): "null"}
+
+
+@dataclass(frozen=True)
+class Output:
+    """What a model wrote, as deltas, with the tools of its request. `message` is None once there is damage."""
+
+    chunks: list[str]
+    tools: Tools | None = None
+    message: Message | None = field(default=None, repr=False)
+
+    @property
+    def text(self) -> str:
+        return "".join(self.chunks)
+
+
+class _Source:
+    """A format under a request's options, and the strings that put it to the test."""
+
+    def __init__(self, grammar: Format, options: dict[str, Any]) -> None:
+        self.new = functools.partial(grammar if callable(grammar) else functools.partial(Parser, grammar), **options)
+        self.turn = self.new()._turn
+        self.start = self.turn.open()
+        shape = self.turn.shape
+        nodes = [node for expr in shape.expressions() for node in descend(expr)]
+        literals = {node.text.strip() for node in nodes if isinstance(node, Text)} | {shape.notation.quote}
+        self.markers = sorted((literals | {written(e) for e in (shape.end, shape.header) if e}) - {""}) or ["<"]
+        long = sorted(text for text in literals if len(text) > PUNCTUATION_LENGTH)
+        newlines = [node.text for node in descend(shape.newline) if isinstance(node, Text)] if shape.newline else []
+        beginnings = sorted({text[:n] for text in long for n in (2, len(text) // 2, -1)} - {*long}) or ["<"]
+        pieces = st.sampled_from(_AWKWARD) | st.sampled_from(beginnings)
+        self.text = _strings(pieces, long + newlines)
+        # Inside quotes even a whole marker is data (rule 17).
+        tagged = any(isinstance(node, Element) or holes(node) & TAGGED_VALUES for node in nodes)
+        quoted = _strings(pieces | st.sampled_from(self.markers), [shape.notation.quote])
+        scalars = (
+            (_strings(pieces, long) if tagged else quoted) | st.sampled_from(_LOOKALIKES) | st.sampled_from(_SCALARS)
+        )
+        values = scalars | _containers(scalars | _containers(scalars))
+        self.arguments = st.lists(st.tuples(st.sampled_from(_KEYS), values), max_size=4).map(dict)
+
+
+def _strings(pieces: st.SearchStrategy[str], forbidden: list[str]) -> st.SearchStrategy[str]:
+    def join(parts: list[str]) -> str:
+        text = "".join(parts)
+        for marker in filter(None, forbidden):
+            text = text.replace(marker, marker[:-1] + "…")
+        return text
+
+    return st.lists(pieces, max_size=5).map(join)
+
+
+def _containers(values: st.SearchStrategy[Any]) -> st.SearchStrategy[Any]:
+    return st.lists(values, max_size=2) | st.lists(st.tuples(st.sampled_from(_KEYS), values), max_size=2).map(dict)
+
+
+def _schema(value: Any) -> dict[str, Any]:
+    if isinstance(value, dict):
+        return {"type": "object", "properties": {key: _schema(item) for key, item in value.items()}}
+    if isinstance(value, list):
+        return {"type": "array", "prefixItems": [_schema(item) for item in value]} if value else {"type": "array"}
+    return {"type": _TYPES[type(value)]}
+
+
+@st.composite
+def _messages(draw: st.DrawFn, source: _Source) -> tuple[Message, Tools]:
+    shape, tidy = source.start.machine.shape, str.strip if source.turn.trims else str
+    count = draw(st.sampled_from((1, 2, 0, 1, 3))) if source.start.machine.parses_calls else 0
+    first = draw(st.integers(0, len(_NAMES) - 1)) if count else 0
+    called = {name: draw(source.arguments) for name in (_NAMES * 2)[first : first + count]}
+    reasoning = tidy(draw(source.text)) if shape.thoughts else ""
+    content = "" if called and shape.calls and must_come_first(shape.calls) else tidy(draw(source.text))
+    if shape.fallback and not called and not content.strip():
+        content = "a"
+    calls = [ToolCall(f"call_{n}", name, json.dumps(given)) for n, (name, given) in enumerate(called.items())]
+    functions = [{"name": name, "parameters": _schema(given)} for name, given in (called or {"f": {}}).items()]
+    message = Message(reasoning=reasoning, content=str(source.start.content) + content, tool_calls=calls)
+    return message, [{"type": "function", "function": function} for function in functions]
+
+
+@st.composite
+def _outputs(draw: st.DrawFn, source: _Source, damage: Callable[[st.DrawFn, _Source, str], str] | None) -> Output:
+    message, tools = draw(_messages(source))
+    text = source.new(tools=tools).render(message)
+    if damage:
+        return Output(draw(chunkings(damage(draw, source, text))), tools)
+    return Output(draw(chunkings(text)), tools, message)
+
+
+def _cut_off(draw: st.DrawFn, source: _Source, text: str) -> str:
+    return text[: len(text) - draw(st.sampled_from(range(len(text) + 1)))]
+
+
+def _damage(draw: st.DrawFn, source: _Source, text: str) -> str:
+    markers = "|".join(map(re.escape, sorted(source.markers, key=len, reverse=True)))
+    pieces = re.findall(rf"{markers}|\w+|\s+|.", text) or [""]
+    for kind in draw(
+        st.lists(st.sampled_from(("drop", "double", "insert", "move", "shuffle")), min_size=1, max_size=4)
+    ):
+        places = st.sampled_from(range(len(pieces)))
+        at = draw(places)
+        if kind == "insert":
+            pieces[at] += draw(st.sampled_from(source.markers))
+        elif kind == "move":
+            pieces.insert(draw(places), pieces.pop(at))
+        elif kind == "shuffle":
+            pieces[at : at + 8] = draw(st.permutations(pieces[at : at + 8]))
+        else:
+            pieces[at] *= 2 if kind == "double" else 0
+    text = "".join(pieces)
+    return _cut_off(draw, source, text) if draw(st.booleans()) else text
+
+
+def messages(grammar: Format, **options: Any) -> st.SearchStrategy[tuple[Message, Tools]]:
+    """A message that the format can hold, and the tools that it calls. `options` are those of `Parser`."""
+    return _messages(_Source(grammar, options))
+
+
+def outputs(grammar: Format, **options: Any) -> st.SearchStrategy[Output]:
+    """Well-formed output, with the message that it stands for."""
+    return _outputs(_Source(grammar, options), None)
+
+
+def truncated(grammar: Format, **options: Any) -> st.SearchStrategy[Output]:
+    """Well-formed output, cut off at any character."""
+    return _outputs(_Source(grammar, options), _cut_off)
+
+
+def damaged(grammar: Format, **options: Any) -> st.SearchStrategy[Output]:
+    """Output with pieces dropped, doubled, moved or shuffled and markers inserted, and perhaps cut off."""
+    return _outputs(_Source(grammar, options), _damage)
+
+
+def chunkings(text: str) -> st.SearchStrategy[list[str]]:
+    """The text as deltas: a few, of which some may be empty, or many of one size."""
+    anywhere = st.lists(st.sampled_from(range(len(text) + 1)), max_size=6).map(sorted)
+    even = st.integers(1, 8).map(lambda size: list(range(size, len(text), size)))
+    return (anywhere | even).map(lambda cuts: [text[a:b] for a, b in itertools.pairwise([0, *cuts, len(text)])])

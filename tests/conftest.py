@@ -1,0 +1,9 @@
+"""Property tests are seeded, and nothing in them depends on timing. For a long run: --hypothesis-profile=thorough."""
+
+from hypothesis import HealthCheck, settings
+
+settings.register_profile(
+    "quick", derandomize=True, database=None, deadline=None, suppress_health_check=[HealthCheck.too_slow]
+)
+settings.register_profile("thorough", settings.get_profile("quick"), derandomize=False, max_examples=1500)
+settings.load_profile("quick")
