@@ -2,10 +2,19 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
+
+from .engine.vocabulary import Vocabulary
+from .errors import InvalidRequestError
+
+
+def is_fast(tokenizer: Any) -> bool:
+    """Whether it is, or wraps, a `tokenizers.Tokenizer`. Legacy parsers also take any other."""
+    return type(getattr(tokenizer, "backend_tokenizer", tokenizer)).__module__.partition(".")[0] == "tokenizers"
 
 
 @dataclass(slots=True, kw_only=True)
@@ -26,7 +35,11 @@ class ReasoningParser:
     def vocab(self) -> dict[str, int]:
         if self.model_tokenizer is None:
             raise ValueError(f"{type(self).__name__} needs the model's tokenizer")
-        vocab: dict[str, int] = self.model_tokenizer.get_vocab()
+        # A parser is made for each request, and get_vocab() can take a third of a second.
+        cache: dict[Any, Any] = {}
+        with contextlib.suppress(InvalidRequestError):
+            cache = Vocabulary.of(self.model_tokenizer).formats if is_fast(self.model_tokenizer) else {}
+        vocab: dict[str, int] = cache.get("vocab") or cache.setdefault("vocab", self.model_tokenizer.get_vocab())
         return vocab
 
     def extract_reasoning(self, model_output: str, request: Any) -> tuple[str | None, str | None]:

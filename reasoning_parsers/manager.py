@@ -1,13 +1,46 @@
-"""`ParserManager`: from a server's two flags to a parser for each request."""
+"""The two managers, from a server's flags to a parser for each request. One registry stands behind both."""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+import importlib
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar, overload
 
-from . import registry
+from . import plugins, registry
+from .delegating import DelegatingParser
+from .grammar.files import Grammar
+from .legacy import ReasoningParser
 from .parser import Parser
-from .registry import GrammarLike
+from .registry import GrammarLike, Kind
+
+_Class = TypeVar("_Class", bound=type[ReasoningParser])
+
+
+def _listed(name: str | Sequence[str] | None) -> Sequence[str]:
+    if not isinstance(name, str | list | tuple | None):
+        raise TypeError(f"name must be a string, a list of strings or None, not {name!r}")
+    return [name] if isinstance(name, str) else name or ()
+
+
+def _checked(kind: Kind) -> Kind:
+    if kind not in registry.KINDS:
+        raise ValueError(f'kind must be "reasoning" or "tool", not {kind!r}')
+    return kind
+
+
+@dataclass(frozen=True)
+class _DelegatingFactory:
+    reasoning: type[ReasoningParser]
+    tool: registry.Selection
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Parser:
+        return DelegatingParser(self.reasoning, self.tool, *args, **kwargs)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _DelegatingFactory, (plugins.Portable(self.reasoning), self.tool)
 
 
 class ParserManager:
@@ -16,4 +49,77 @@ class ParserManager:
         reasoning_parser_name: GrammarLike | None = None, tool_parser_name: GrammarLike | None = None
     ) -> Callable[..., Parser]:
         """A factory that takes the arguments of `Parser` after the first. It can be pickled."""
-        return functools.partial(Parser, registry.select(reasoning_parser_name, tool_parser_name))
+        selection = registry.select(reasoning_parser_name, tool_parser_name)
+        if isinstance(selection.reasoning, type):
+            return _DelegatingFactory(selection.reasoning, registry.select(None, tool_parser_name))
+        return functools.partial(Parser, selection)
+
+    @staticmethod
+    def list_registered(kind: Kind) -> list[str]:
+        """The names of the `"reasoning"` or the `"tool"` parsers, loaded yet or not."""
+        return list(registry.names(_checked(kind)))
+
+    @staticmethod
+    def register_grammar(
+        grammar: Grammar | str | os.PathLike[str],
+        name: str | Sequence[str] | None = None,
+        *,
+        kind: Kind | None = None,
+        force: bool = False,
+    ) -> None:
+        """Names each half that a grammar or a file has, or the half `kind`. With no `name`, the file names itself."""
+        loaded = grammar if isinstance(grammar, Grammar) else Grammar.load(grammar)
+        plugins.register_grammar(loaded, _listed(name), [_checked(kind)] if kind else registry.KINDS, force)
+
+    @staticmethod
+    def import_plugin(plugin: str | os.PathLike[str], force: bool = False) -> None:
+        """Loads a Python file, a module, a `.grammar` file or a folder of them."""
+        plugins.load(plugin, force)
+
+
+class ReasoningParserManager:
+    """vLLM's registry of `ReasoningParser` classes."""
+
+    @staticmethod
+    def get_reasoning_parser(name: GrammarLike) -> type[ReasoningParser]:
+        entry = registry.find(name, "reasoning")
+        if isinstance(entry, type):
+            return entry
+        registry.select(name, None)  # refuses a grammar that has no reasoning half
+        adapters = importlib.import_module("reasoning_parsers.adapters.legacy")
+        adapter: type[ReasoningParser] = adapters.adapter_class(entry if isinstance(entry, Grammar) else entry.name)
+        return adapter
+
+    @staticmethod
+    def list_registered() -> list[str]:
+        return ParserManager.list_registered("reasoning")
+
+    @overload
+    @staticmethod
+    def register_module(name: str | Sequence[str] | None = None, force: bool = False) -> Callable[[_Class], _Class]: ...
+
+    @overload
+    @staticmethod
+    def register_module(name: str | Sequence[str] | None = None, force: bool = False, *, module: _Class) -> _Class: ...
+
+    @staticmethod
+    def register_module(name: str | Sequence[str] | None = None, force: bool = False, module: Any = None) -> Any:
+        """Registers the class `module`, or without it the class that it decorates. The default name is the class's."""
+        if not isinstance(force, bool):
+            raise TypeError(f"force must be True or False, not {force!r}")
+        names = _listed(name)
+
+        def register(parser: _Class) -> _Class:
+            plugins.register_class(parser, names, force)
+            return parser
+
+        return register if module is None else register(module)
+
+    @staticmethod
+    def register_lazy_module(name: str, module_path: str, class_name: str, force: bool = False) -> None:
+        """Registers a class whose module is imported when the name is first asked for."""
+        registry.register([registry.Registration("reasoning", name, registry.Lazy(module_path, class_name), force)])
+
+    @staticmethod
+    def import_reasoning_parser(plugin_path: str | os.PathLike[str], force: bool = False) -> None:
+        plugins.load(plugin_path, force)

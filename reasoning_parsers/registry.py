@@ -1,22 +1,39 @@
-"""Parser names, and the grammars that they stand for."""
+"""Parser names, and what they stand for. Registered names come first, then built-ins, then entry points."""
 
 from __future__ import annotations
 
+import contextlib
 import difflib
 import functools
 import os
 import re
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any, Literal
+import sys
+import threading
+import traceback
+from collections.abc import Callable, Iterator, Sequence
+from contextvars import ContextVar
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, cast
 
 from .errors import GrammarError, InvalidRequestError, UnknownParserError
 from .grammar.files import SUFFIX, Grammar, built_in_files, name_key
 from .grammar.pairs import Pair
+from .legacy import ReasoningParser
 
 Kind = Literal["reasoning", "tool"]
 KINDS: tuple[Kind, ...] = ("reasoning", "tool")
 GrammarLike = str | os.PathLike[str] | Grammar
+
+
+class PluginError(ValueError):
+    """A plugin that cannot be loaded or registered, or whose own code raised."""
+
+
+class _NameTakenError(PluginError, KeyError):
+    """A `KeyError` too, as in vLLM."""
+
+    def __str__(self) -> str:
+        return str(self.args[0])
 
 
 @dataclass(frozen=True)
@@ -33,7 +50,34 @@ class FromTokenizer:
         return self.find(tokenizer, kind)
 
 
-Entry = Grammar | FromTokenizer
+Entry = Grammar | FromTokenizer | type[ReasoningParser]
+
+
+@dataclass(frozen=True)
+class Lazy:
+    """A name whose module is imported when somebody asks for it."""
+
+    module: str
+    attribute: str = ""
+    rivals: tuple[str, ...] = ()  # other installed packages' entry points of the same name
+
+    def __str__(self) -> str:
+        return f"{self.module}:{self.attribute}".rstrip(":")
+
+
+def _importers() -> frozenset[str]:
+    """The modules on whose behalf this thread is registering."""
+    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()) if frame.f_code.co_name == "<module>")
+    return frozenset({*_principals.get(), *(frame.f_globals.get("__name__", "") for frame in frames)})
+
+
+@dataclass(frozen=True)
+class Registration:
+    kind: Kind
+    name: str
+    entry: Entry | Lazy
+    force: bool = False
+    importers: frozenset[str] = field(default_factory=_importers)
 
 
 @dataclass(frozen=True)
@@ -52,7 +96,12 @@ def _from_response_template(tokenizer: Any, kind: Kind) -> Grammar:
 
 
 _FROM_TOKENIZER = dict.fromkeys(("hf", "response_template"), FromTokenizer("hf", _from_response_template, True))
-_NAMES_LINE = re.compile(r"(?m)^%(reasoning|tool) ([^#\n]+)")
+NAMES_LINE = re.compile(r"(?m)^%(reasoning|tool) ([^#\n]+)")
+
+_lock = threading.Lock()  # for writers, who replace `_registered` as a whole
+_registered: dict[tuple[str, str], Registration] = {}
+_staged: ContextVar[list[Registration] | None] = ContextVar("staged", default=None)
+_principals: ContextVar[tuple[str, ...]] = ContextVar("principals", default=())
 
 
 @functools.cache
@@ -61,7 +110,7 @@ def _built_in_names() -> dict[tuple[str, str], tuple[str, str]]:
     return {
         (kind, name_key(name)): (name, family)
         for family, path in built_in_files().items()
-        for kind, line in _NAMES_LINE.findall(path.read_text(encoding="utf-8"))
+        for kind, line in NAMES_LINE.findall(path.read_text(encoding="utf-8"))
         for name in line.split()
     }
 
@@ -71,10 +120,101 @@ def built_in(family: str) -> Grammar:
     return Grammar.load(built_in_files()[family])
 
 
+@functools.cache
+def _entry_points() -> dict[tuple[str, str], tuple[str, Lazy]]:
+    from importlib.metadata import entry_points  # slow to import and to run, and a built-in name needs neither
+
+    claims: dict[tuple[str, str], dict[str, str]] = {}
+    for kind in KINDS:
+        for point in entry_points(group=f"reasoning_parsers.{kind}"):
+            claims.setdefault((kind, name_key(point.name)), {})[point.value.replace(" ", "")] = point.name
+    found = {}
+    for key, claim in claims.items():
+        first, *rivals = claim
+        module, _, attribute = first.partition(":")
+        found[key] = claim[first], Lazy(module, attribute, tuple(rivals))
+    return found
+
+
+def _label(entry: Entry | Lazy) -> str:
+    return entry.__name__ if isinstance(entry, type) else str(entry) if isinstance(entry, Lazy) else entry.name
+
+
 def names(kind: Kind) -> dict[str, str]:
-    """Each name of a kind, with its family."""
-    found = [entry for (its_kind, _), entry in _built_in_names().items() if its_kind == kind]
-    return dict(sorted(found + [(name, entry.name) for name, entry in _FROM_TOKENIZER.items()]))
+    """Each name of a kind, with its family. Nothing is loaded for it."""
+    found = {key: (name, _label(lazy)) for key, (name, lazy) in _entry_points().items()}
+    found |= {(kind, name): (name, entry.name) for name, entry in _FROM_TOKENIZER.items()}
+    found |= _built_in_names()
+    found |= {key: (registration.name, _label(registration.entry)) for key, registration in _registered.items()}
+    return dict(sorted(entry for (its_kind, _), entry in found.items() if its_kind == kind))
+
+
+@contextlib.contextmanager
+def _setting(variable: ContextVar[Any], value: object) -> Iterator[None]:
+    token = variable.set(value)
+    try:
+        yield
+    finally:
+        variable.reset(token)
+
+
+def staging(staged: list[Registration]) -> contextlib.AbstractContextManager[None]:
+    """Meanwhile this thread's registrations go to the list, where only this thread sees them."""
+    return _setting(_staged, staged)
+
+
+def standing_for(module: str) -> contextlib.AbstractContextManager[None]:
+    """Meanwhile this thread may fill the lazy names that point at the module."""
+    return _setting(_principals, (module,))
+
+
+def register(registrations: Sequence[Registration], force: bool = False) -> None:
+    """Takes all of the names, or none."""
+    global _registered
+    for name in (registration.name for registration in registrations):
+        if not isinstance(name, str):
+            raise TypeError(f"a parser's name is a string, not {type(name).__name__}")
+        if not re.fullmatch(r"[\w.\-]+", name) or name.endswith(SUFFIX):
+            raise PluginError(f"{name!r} cannot be a parser's name: use letters, digits, `_`, `-` and `.`")
+    if (staged := _staged.get()) is not None:
+        staged += [replace(registration, force=force or registration.force) for registration in registrations]
+        return
+    with _lock:
+        updated = dict(_registered)
+        for new in registrations:
+            key = new.kind, name_key(new.name)
+            if not (force or new.force):
+                old = updated[key].entry if key in updated else _provided(key, True)
+                if old and not _may_replace(old, new):
+                    fault = f"the {new.kind} parser name {new.name!r} is taken by {_label(old)}"
+                    raise _NameTakenError(f"{fault}. Choose another name, or pass force=True.")
+            updated[key] = new
+        _registered = updated
+
+
+def _may_replace(old: Entry | Lazy, new: Registration) -> bool:
+    if isinstance(old, Lazy):
+        return old == new.entry or old.module in new.importers
+    if isinstance(old, type) and isinstance(new.entry, type) and old.__module__ != new.entry.__module__:
+        # One file, loaded both by path and as a module.
+        files = [getattr(sys.modules.get(parser.__module__), "__file__", "") or "" for parser in (old, new.entry)]
+        return old.__qualname__ == new.entry.__qualname__ and all(files) and len(set(map(os.path.realpath, files))) == 1
+    return old == new.entry
+
+
+def registered(name: str, kind: Kind) -> Entry | Lazy | None:
+    key = kind, name_key(name)
+    for registration in reversed(_staged.get() or ()):
+        if (registration.kind, name_key(registration.name)) == key:
+            return registration.entry
+    found = _registered.get(key)
+    return found.entry if found else None
+
+
+def _provided(key: tuple[str, str], installed: bool) -> Entry | Lazy | None:
+    if entry := _built_in_names().get(key):
+        return built_in(entry[1])
+    return _FROM_TOKENIZER.get(key[1]) or (_entry_points()[key][1] if installed and key in _entry_points() else None)
 
 
 def _given_directly(given: GrammarLike) -> Grammar | None:
@@ -86,16 +226,21 @@ def _given_directly(given: GrammarLike) -> Grammar | None:
     return Grammar.load(given) if is_path else None
 
 
-def _named(name: str, kind: Kind) -> Entry | None:
-    entry = _built_in_names().get((kind, name_key(name)))
-    return built_in(entry[1]) if entry else _FROM_TOKENIZER.get(name_key(name))
+def _named(name: str, kind: Kind, installed: bool = True) -> Entry | None:
+    entry = registered(name, kind) or _provided((kind, name_key(name)), installed)
+    if isinstance(entry, Lazy):
+        from .plugins import fetch  # it imports this module
+
+        return cast(Entry, fetch(entry, kind, name))
+    return entry
 
 
 def _unknown(name: str, kinds: tuple[Kind, ...]) -> UnknownParserError:
     known = {name_key(known): known for kind in kinds for known in names(kind)}
     nearest = [known[key] for key in difflib.get_close_matches(name_key(name)[:100], known, n=3, cutoff=0.5)]
     message = f"unknown {' or '.join(kinds)} parser {name[:100]!r}."
-    message += "".join(f" It is a {kind} parser." for kind in KINDS if kind not in kinds and _named(name, kind))
+    others = (kind for kind in KINDS if kind not in kinds and name_key(name) in map(name_key, names(kind)))
+    message += "".join(f" It is a {kind} parser." for kind in others)
     message += f" Did you mean {', '.join(nearest)}?" if nearest else ""
     return UnknownParserError(f"{message} `reasoning-parsers list` shows all names.")
 
@@ -111,7 +256,7 @@ def select(reasoning_name: GrammarLike | None, tool_name: GrammarLike | None) ->
     """What a server's two flags name. A pair that cannot work is refused here, not at the first request."""
     reasoning = find(reasoning_name, "reasoning") if reasoning_name else None
     tool = find(tool_name, "tool") if tool_name else None
-    if not isinstance(reasoning, FromTokenizer) and not isinstance(tool, FromTokenizer):
+    if isinstance(reasoning, Grammar | None) and isinstance(tool, Grammar | None):
         return Pair(reasoning, tool)
     for entry in (reasoning, tool):
         if (
@@ -125,18 +270,30 @@ def select(reasoning_name: GrammarLike | None, tool_name: GrammarLike | None) ->
     return Pending(reasoning, tool)
 
 
+def halves(given: GrammarLike) -> Pending:
+    """What one name or grammar gives for a whole turn. A name of one kind alone takes the other from its family."""
+    if grammar := _given_directly(given):
+        return Pending(grammar, grammar)
+    name = str(given)
+    installed = not any(_provided((kind, name_key(name)), False) for kind in KINDS)
+    reasoning, tool = (_named(name, kind, installed) for kind in KINDS)
+    if not (reasoning or tool):
+        raise _unknown(name, KINDS)
+    return Pending(reasoning or tool, tool or (None if isinstance(reasoning, type) else reasoning))
+
+
 def resolve(given: GrammarLike | Selection, tokenizer: Any) -> Pair:
-    """The pair for one request. A name of one kind alone takes the other half from its own family."""
+    """The pair for one request."""
     if isinstance(given, Pair):
         return given
-    if not isinstance(given, Pending):
-        grammar = _given_directly(given)
-        reasoning, tool = (grammar, grammar) if grammar else (_named(str(given), kind) for kind in KINDS)
-        if not (reasoning or tool):
-            raise _unknown(str(given), KINDS)
-        given = Pending(reasoning or tool, tool or reasoning)
-    halves = zip((given.reasoning, given.tool), KINDS, strict=True)
-    return _available_halves(*(e.grammar(tokenizer, kind) if isinstance(e, FromTokenizer) else e for e, kind in halves))
+    both = given if isinstance(given, Pending) else halves(given)
+    return _available_halves(_grammar(both.reasoning, "reasoning", tokenizer), _grammar(both.tool, "tool", tokenizer))
+
+
+def _grammar(entry: Entry | None, kind: Kind, tokenizer: Any) -> Grammar | None:
+    if isinstance(entry, type):
+        raise GrammarError(f"{entry.__name__} is hand-written and has no grammar: get it from ParserManager.get_parser")
+    return entry.grammar(tokenizer, kind) if isinstance(entry, FromTokenizer) else entry
 
 
 _available_halves = functools.lru_cache(maxsize=256)(Pair.of_available_halves)
