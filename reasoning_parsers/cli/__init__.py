@@ -9,6 +9,7 @@ from typing import Any
 import click
 
 from ..errors import GrammarError, InvalidRequestError, UnknownParserError
+from ..registry import PluginError
 from .explain import explain
 from .names import list_names
 from .parse import parse
@@ -25,7 +26,7 @@ class _Commands(click.Group):
             ctx.exit(130)
         except BrokenPipeError:
             ctx.exit(141)
-        except (GrammarError, InvalidRequestError, UnknownParserError, OSError) as error:
+        except (GrammarError, InvalidRequestError, UnknownParserError, PluginError, OSError) as error:
             raise click.ClickException(visible(str(error))) from None
         finally:
             _drop_what_cannot_be_written()

@@ -5,10 +5,12 @@ from __future__ import annotations
 import click
 
 from .. import registry
+from .options import plugin_options
 from .writing import visible, write_line
 
 
 @click.command("list")
+@plugin_options
 def list_names() -> None:
     """Show the parser names, their kinds and their families."""
     kinds: dict[tuple[str, str], list[str]] = {}

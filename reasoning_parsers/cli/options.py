@@ -46,6 +46,22 @@ reasoning_key_option = click.option(
 )
 
 
+def _load_plugins(context: click.Context, flag: click.Parameter, plugins: tuple[str, ...]) -> None:
+    for plugin in plugins:
+        ParserManager.import_plugin(plugin)
+
+
+def plugin_options(command: Callable[..., None]) -> Callable[..., None]:
+    """vLLM's two flags. Here either one loads whatever a plugin registers."""
+    for flag, text in (
+        ("--tool-parser-plugin", "The same as --reasoning-parser-plugin."),
+        ("--reasoning-parser-plugin", "Loads a .py file, a module, a .grammar file or a folder. May be repeated."),
+    ):
+        add = click.option(flag, multiple=True, expose_value=False, callback=_load_plugins, metavar="PLUGIN", help=text)
+        command = add(command)
+    return command
+
+
 def parser_options(command: Callable[..., None]) -> Callable[..., None]:
     """Gives a command the shared flags as one argument, `make_parser`, whose keywords override them."""
 
@@ -58,7 +74,9 @@ def parser_options(command: Callable[..., None]) -> Callable[..., None]:
         make_parser()  # a bad flag is reported once, before any input is read
         command(make_parser=make_parser, **flags)
 
-    return functools.reduce(lambda decorated, option: option(decorated), reversed(_OPTIONS), with_parser)
+    return functools.reduce(
+        lambda decorated, option: option(decorated), reversed(_OPTIONS), plugin_options(with_parser)
+    )
 
 
 def _factory(reasoning: str | None, tool: str | None, grammar: str | None, model: str | None) -> MakeParser:
