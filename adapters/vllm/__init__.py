@@ -7,7 +7,7 @@ import logging
 import re
 from typing import Any
 
-from reasoning_parsers.adapters import hosts
+from .. import hosts
 
 _TRIED = (0, 35)
 _logger = logging.getLogger("vllm.reasoning_parsers")  # vLLM formats and filters what is logged under its name

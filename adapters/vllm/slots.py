@@ -14,8 +14,8 @@ from vllm.tool_parsers import ToolParser
 from xgrammar import StructuralTag
 
 from reasoning_parsers import InvalidRequestError, Parser
-from reasoning_parsers.adapters import hosts
 
+from .. import hosts
 from .turn import Turn, bad_request, to_vllm
 
 

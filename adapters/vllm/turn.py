@@ -86,7 +86,7 @@ class Turn:
             logger.warning("Request %s: %s: %s", request_id, problem.code, problem.message)
 
 
-def bad_request(error: InvalidRequestError) -> Exception:
+def bad_request(error: InvalidRequestError) -> VLLMValidationError:
     return VLLMValidationError(str(error), parameter=error.param)
 
 

@@ -12,8 +12,8 @@ from vllm.entrypoints.openai.responses.protocol import ResponsesRequest
 from vllm.parser.abstract_parser import DelegatingParser as TwoSlots
 
 from reasoning_parsers import DelegatingParser, Delta, Parser
-from reasoning_parsers.adapters import hosts
 
+from .. import hosts
 from .turn import Turn, joined, logger, to_vllm
 
 
@@ -113,7 +113,7 @@ def _split_in_order() -> None:
 
     split = serving.split_delta
 
-    def split_delta(delta: DeltaMessage) -> list[DeltaMessage]:
+    def split_delta(delta: DeltaMessage) -> Any:
         if not isinstance(delta, _OrderedDelta):
             return split(delta)
         kept = {call.index for call in delta.tool_calls}  # parallel_tool_calls=false has removed the others
