@@ -1,4 +1,4 @@
-"""TensorRT-LLM's reasoning parser interface, without TensorRT-LLM."""
+"""TensorRT-LLM: its reasoning parser interface, which needs no TensorRT-LLM, and the way into its server."""
 
 from __future__ import annotations
 
@@ -68,3 +68,21 @@ class ReasoningParserFactory:
         make = ParserManager.get_parser(_meaning(key) if key in _MEANINGS else name)
         parser = make(chat_template_kwargs=chat_template_kwargs, whitespace="keep", interleaved=True)
         return _ReasoningParser(parser, _DROPPED_AT_THE_END.get(key, ""))
+
+
+def register() -> None:
+    """Puts our `rp_` names in the factories of an installed TensorRT-LLM."""
+    from reasoning_parsers.adapters import trtllm_host
+
+    trtllm_host.register()
+
+
+def _serve() -> None:
+    """`trtllm-serve`, whose choices of parser are fixed when it is imported."""
+    try:
+        register()
+    except ImportError as error:
+        raise SystemExit(f"This launcher needs TensorRT-LLM in the same environment: {error}") from error
+    from tensorrt_llm.commands.serve import main
+
+    main()
