@@ -1,5 +1,13 @@
 """Split LLM output into reasoning, content and tool calls. Only the names in `__all__` are public."""
 
+import os as _os
+
+# In a clone, grammars/ and adapters/ stand beside this package, which hides an installed copy from `python`.
+if _os.path.isfile(_os.path.join(__path__[0], _os.pardir, "pyproject.toml")):
+    __path__.append(_os.path.dirname(__path__[0]))
+
+from typing import TYPE_CHECKING
+
 from .delegating import DelegatingParser
 from .errors import GrammarError, InvalidRequestError, UnknownParserError
 from .grammar.files import Grammar
@@ -10,11 +18,25 @@ from .parser import Parser
 from .registry import PluginError
 from .thinking import BaseThinkingReasoningParser
 
+if TYPE_CHECKING:
+    from .detection import Detection, detect
+else:
+
+    def __getattr__(name):
+        """Few need detection, and it would slow every start."""
+        if name not in ("Detection", "detect"):
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        from . import detection
+
+        return getattr(detection, name)
+
+
 __all__ = [
     "BaseThinkingReasoningParser",
     "DelegatingParser",
     "Delta",
     "DeltaMessage",
+    "Detection",
     "Grammar",
     "GrammarError",
     "InvalidRequestError",
@@ -30,4 +52,5 @@ __all__ = [
     "ToolCall",
     "ToolCallDelta",
     "UnknownParserError",
+    "detect",
 ]

@@ -10,7 +10,11 @@ GRAMMAR_FILES = 64  # reached through `use`
 GRAMMAR_NESTING = 40
 GRAMMAR_ITEMS = 2_000  # once every rule is written out
 GRAMMAR_STATES = 1_000
+GRAMMAR_PATHS = 1_000  # through one rule: the engine writes them out, and a pattern may try each
+GRAMMAR_PATH_LENGTH = 48  # in literals and holes: the engine recurses along it
 GRAMMAR_CONDITIONS = 6
 LITERAL_LENGTH = 128
+ANCHOR_SPELLINGS = 32  # of one anchor of a response template
+ANCHOR_GROUPS = 64
 
 SCHEMA_INDIRECTION = 32  # $ref, anyOf, oneOf and allOf, followed to find one value's type

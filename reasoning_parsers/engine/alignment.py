@@ -12,6 +12,7 @@ from itertools import islice
 from .tokens import TokenFormat, Utf8Decoder
 
 _ORDINARY = -1
+_PIECE = 256  # of expected text, which is sliced as it is matched
 _REPLACEMENT = "\ufffd"
 
 
@@ -60,8 +61,7 @@ class Aligner:
         return rest, sum(map(len, self._foreign))
 
     def _expect(self, text: str) -> None:
-        if text:
-            self._expected.append((text, _ORDINARY))
+        self._expected.extend((text[n : n + _PIECE], _ORDINARY) for n in range(0, len(text), _PIECE))
 
     def _match(self, text: str, final: bool) -> str:
         expected, position = self._expected, 0
@@ -109,7 +109,7 @@ class Aligner:
         expected, _ = self._expected.popleft()
         start, done = position, 0
         while done < len(expected) and position < len(text):
-            size = min(len(expected) - done, len(text) - position, 256)
+            size = min(len(expected) - done, len(text) - position)
             if not text.startswith(expected[done : done + size], position):
                 size = 1
                 # Detokenizers differ in spaces and in broken characters, and the text has the last word.

@@ -101,6 +101,8 @@ class CallStream(TextStream):
             self.reader.close(hop.closer_forgotten)
             if hop.closer_forgotten:
                 self.report("malformed_call", f"A value in the call of {call.name!r} lacks its closer.")
+            if self.reader.too_deep:
+                self.report("malformed_call", f"A value in the call of {call.name!r} nests too deep, and is a string.")
         elif call and state and state.reading in (Reading.JSON, Reading.INVALID):
             call.valid = False
             if hop.begins or hop.action is Action.CLOSER:

@@ -41,7 +41,9 @@ class Text:
 class Field(Text):
     """Positions below zero are in the prompt: such text counts as visible, but is never handed out."""
 
-    __slots__ = ("end", "indents", "pending", "problems", "ranges", "start", "touched", "trims", "visible")
+    __slots__ = (
+        "_separated_at", "end", "indents", "pending", "problems", "ranges", "start", "touched", "trims", "visible",
+    )  # fmt: skip
 
     def __init__(
         self, trims: bool, indents: bool, problems: list[Problem], unmark: Callable[[str], str] | None
@@ -53,6 +55,7 @@ class Field(Text):
         self.pending: list[tuple[Withheld, int, str]] = []
         self.visible = False
         self.touched = False  # by a marker, since the last visible text
+        self._separated_at: int | None = None
         self.ranges: list[tuple[int, int]] = []
         self.start = self.end = 0  # of the range that is still growing
 
@@ -81,6 +84,12 @@ class Field(Text):
         """It counts only where visible text stands on both sides."""
         if self.visible:
             self.pending.append((kind, start, text))
+
+    def separate(self, start: int) -> None:
+        """Rule 21: one newline between two messages, however many empty ones stand between them."""
+        if self._separated_at != self.end:
+            self.withhold(Withheld.NEWLINE, "\n", start)
+            self._separated_at = self.end if self.visible else None
 
     def insert(self, text: str) -> None:
         """Adds text that the output does not hold."""

@@ -97,7 +97,8 @@ class LiteralReader:
             return self._close(position, write)
         if self._expect in (_Expect.COLON, _Expect.COMMA):
             return self._separator(character, position, write)
-        if character in _CLOSERS and self._expect is _Expect.VALUE and len(self.stack) < limits.NESTING - 1:
+        depth = len(self.stack) + (not is_object)  # a lone value stands inside the object of the arguments
+        if character in _CLOSERS and self._expect is _Expect.VALUE and depth < limits.NESTING:
             is_object = character == "{" or (is_object and not self.stack)
             self._begin("{" if is_object else "[", write)
             self.stack.append((_CLOSERS[character] + "}" * (is_object and character == "("), is_object, 0))

@@ -146,24 +146,17 @@ class TextStream:
         elif action is Action.NEWLINE:
             self.field.withhold(Withheld.NEWLINE, "\n", start)
         elif opens_message:
-            self._separate(start)
+            self.field.separate(start)
         return True
 
     def _echo(self, place: Place, text: str, start: int) -> None:
         if place.echo or place.reasoning != self.place.reasoning:
             self.switch(place)
         if place.echo:
-            self._separate(start)
+            self.field.separate(start)
         self.place = place
         self.field.write(text, start)
         self.read = TextStream._read_edge if place.between_markers else TextStream.read_running
-
-    def _separate(self, start: int) -> None:
-        """Rule 21: one newline between two messages of a field, however many empty ones stand between them."""
-        for kind, _, _ in reversed(self.field.pending):
-            if kind is Withheld.NEWLINE:
-                return
-        self.field.withhold(Withheld.NEWLINE, "\n", start)
 
     def cut_off(self, exits: Exits, begun: Hop, buffer: str, start: int) -> bool:
         """Settles a hop that the end of the output cut short (rules 13 and 14). False leaves it to be read on."""

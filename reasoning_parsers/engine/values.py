@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 import sys
 
+from .. import limits
 from ..tools import ANY, STRING, Types
 from .json_text import Write, escaped, is_json, may_become_json, quoted
 from .literals import python_as_json
@@ -15,6 +16,7 @@ _KINDS = {"{": "object", "[": "array", "t": "boolean", "f": "boolean", "n": "nul
 _WORDS = {"true": "boolean", "false": "boolean", "null": "null"}
 _NUMBER_BEGUN = re.compile(r"-?(?:(?:0|[1-9]\d*)(?:\.\d*)?(?:(?<!\.)[eE][+-]?\d*)?)?", re.ASCII)
 _PYTHON_BEGUN = re.compile(r"\s*(?:[-+.\d\[{(]|(?:T|Tr|Tru|True|F|Fa|Fal|Fals|False|N|No|Non|None)\s*\Z|\Z)")
+_TOO_DEEP = re.compile(rf'(?:[ \n]*(?:\[|\{{[ \n]*"\w*":)){{{limits.NESTING + 1}}}')
 _LEADING_ZERO = re.compile(r"[+-]?0[\d_]+")
 _ENTITY = re.compile(r"&(?:(lt|gt|amp|quot|apos)|#([0-9]{1,7})|#[xX]([0-9a-fA-F]{1,6}));")
 _ENTITY_BEGUN = re.compile(r"&#?\w{0,7}\Z")
@@ -67,7 +69,10 @@ def _may_be_other(text: str, types: Types) -> bool:
 class TaggedValue:
     """Streams as a string from the moment that it can be nothing else."""
 
-    __slots__ = ("_entities", "_layout", "recheck", "_types", "_write", "held", "is_plain", "is_string", "size", "tail")
+    __slots__ = (
+        "_entities", "_layout", "_types", "_write", "held", "is_plain", "is_string", "recheck", "size", "tail",
+        "too_deep",
+    )  # fmt: skip
 
     def __init__(self, write: Write, types: Types = ANY, layout: str = "", entities: bool = False) -> None:
         self._write = write
@@ -78,6 +83,7 @@ class TaggedValue:
         self.held: list[str] = []
         self.size = 0
         self.tail = ""  # layout, a newline before a forgotten closer, or part of an entity
+        self.too_deep = False  # and therefore a string
         self.is_plain = layout in ("", "\n") and not entities
         self.is_string = types == STRING
         if self.is_string:
@@ -97,7 +103,7 @@ class TaggedValue:
     def close(self, closer_forgotten: bool) -> None:
         if self.tail and self.tail != (self._layout or "\n" * closer_forgotten):
             self._add(self.tail)
-        self._write('"' if self.is_string else typed("".join(self.held), self._types))
+        self._write('"' if self.is_string else typed(self._release(), self._types))
 
     def cut_off(self) -> None:
         """The text so far stands as an open string: whatever its type, it must not look whole."""
@@ -122,5 +128,11 @@ class TaggedValue:
 
     def _become_string(self) -> None:
         self.is_string = True
-        self._write('"' + escaped("".join(self.held)))
+        self._write('"' + escaped(self._release()))
+
+    def _release(self) -> str:
+        text = "".join(self.held)
         self.held.clear()
+        if len(text) > limits.NESTING and (self._types is WRITTEN_JSON or _KINDS.get(text[0]) in self._types):
+            self.too_deep = bool(_TOO_DEEP.match(text))
+        return text

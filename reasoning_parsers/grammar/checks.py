@@ -34,9 +34,6 @@ _Follow = dict[Expr, list[Expr]]
 _EDGE = Text("")  # stands for both the start and the end of an expression
 _EXCLUDES = {"NAME": {"NAME"}, "ID": {"ID"}, "TYPE": {"TYPE"}, "ARGS": {"ARGS", "KEY"}, "KEY": {"ARGS"}}
 
-MOST_PATHS = 1_000  # through one rule: the engine writes them out, and a pattern may try each
-LONGEST_PATH = 48  # in literals and holes: the engine recurses along it
-
 
 def check_shape(shape: Shape) -> None:
     for expr in shape.expressions():
@@ -55,11 +52,13 @@ def _measure(expr: Expr) -> tuple[int, int]:
     paths, length = (sum(counts), max(lengths)) if isinstance(expr, Choice) else (math.prod(counts), sum(lengths))
     if isinstance(expr, Repeat):
         paths += expr.optional
-    if paths ** (1 + _is_loop(expr)) > MOST_PATHS:  # in a loop, any path may follow any other
-        fault = f"there are more than {MOST_PATHS} ways to write this"
+    if paths ** (1 + _is_loop(expr)) > limits.GRAMMAR_PATHS:  # in a loop, any path may follow any other
+        fault = f"there are more than {limits.GRAMMAR_PATHS} ways to write this"
         raise expr.at.error(fault, "Use fewer options and alternatives in a row.")
-    if length > LONGEST_PATH:
-        raise expr.at.error(f"this has more than {LONGEST_PATH} items in a row", "Join neighbouring literals.")
+    if length > limits.GRAMMAR_PATH_LENGTH:
+        raise expr.at.error(
+            f"this has more than {limits.GRAMMAR_PATH_LENGTH} items in a row", "Join neighbouring literals."
+        )
     _check_backtracking(expr)
     if is_markup(expr) and not may_be_empty(expr):  # one marker, however it is spelled
         return 1 if isinstance(expr, Splice) else min(paths, 2), 1

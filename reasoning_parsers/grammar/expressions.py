@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
+from unicodedata import east_asian_width
 
 from ..errors import GrammarError
 
@@ -30,7 +31,7 @@ class Location(NamedTuple):
         line = [*self.source.text.split("\n"), ""][self.line - 1]
         start = max(0, self.column - 100)
         shown = "".join(c if c.isprintable() else " " for c in line[start : start + 200])
-        caret = " " * (self.column - 1 - start) + "^"
+        caret = "".join("  " if east_asian_width(c) in "FW" else " " for c in shown[: self.column - 1 - start]) + "^"
         return GrammarError(f"{self.source.path}:{self.line}:{self.column}: {fault}\n  {shown}\n  {caret}\n{mend}")
 
 

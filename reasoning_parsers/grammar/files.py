@@ -130,6 +130,11 @@ def shape_of(grammar: Grammar, kwargs: Mapping[str, Any]) -> Shape:
     return shapes[tuple([condition.holds(kwargs) for condition in conditions])]
 
 
+def shapes_of(grammar: Grammar) -> list[Shape]:
+    """One for each way that its conditions can fall."""
+    return list(grammar._variants[1].values())
+
+
 def _inherit(found: _Files) -> list[Statement]:
     """All statements in order of precedence, the last winning."""
     merged: dict[Source, list[Statement]] = {}

@@ -10,7 +10,7 @@ from typing import Any
 from ..errors import GrammarError
 from .checks import check_meanings
 from .expressions import written
-from .files import Grammar, shape_of
+from .files import Grammar, shape_of, shapes_of
 from .shape import Shape, union
 
 
@@ -47,12 +47,11 @@ class Pair:
 
 
 def has_reasoning(grammar: Grammar) -> bool:
-    shape = shape_of(grammar, {})
-    return bool(shape.thoughts or shape.answers)
+    return any(shape.thoughts or shape.answers for shape in shapes_of(grammar))
 
 
 def has_calls(grammar: Grammar) -> bool:
-    return shape_of(grammar, {}).calls is not None
+    return any(shape.calls for shape in shapes_of(grammar))
 
 
 @functools.lru_cache(maxsize=512)
@@ -69,7 +68,7 @@ def _join(reasoning: Shape | None, tool: Shape | None) -> Shape:
         markup=union(base.markup, tool.markup),
         calls=tool.calls,
         notation=tool.notation,
-        parses_calls=True,
+        parses_calls=tool.parses_calls,
     )
     check_meanings(shape)
     return shape

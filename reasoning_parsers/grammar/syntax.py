@@ -112,7 +112,7 @@ def _mend(rest: str, options: set[str]) -> str:
     if "SETTING" in options:
         return "Begin a line with a rule's name in lower case, `use`, a %setting, or `|` to go on with a rule."
     if "HOLE" in options and rest.startswith(tuple("<[`“”‘’")):
-        return 'Put a literal in straight quotes, as in "<think>".'
+        return 'Put a literal in straight quotes, as in "<opener>".'
     expected = ", or ".join(words for name, words in _EXPECTED.items() if name in options)
     return f"Write {expected or 'something else'} here."
 

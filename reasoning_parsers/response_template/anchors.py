@@ -11,8 +11,7 @@ from typing import Any, Literal, NamedTuple
 
 _regex_parser = importlib.import_module("re._parser" if sys.version_info >= (3, 11) else "sre_parse")
 
-SPELLINGS = 32  # of one anchor
-GROUPS = 64
+from .. import limits
 
 _ESCAPES = {"\\": "\\\\", '"': '\\"', "$": "\\$", "\n": "\\n"}
 _FEATURES = {"ASSERT": "look-around", "ASSERT_NOT": "look-around", "GROUPREF": "back-reference", "AT": "position"}
@@ -81,8 +80,8 @@ class Pattern:
         # transformers uses the `regex` package, whose named classes `re` would read as something else.
         if not isinstance(pattern, str) or re.search(r"\[:\^?\w+:\]", pattern):
             raise Unsupported("a pattern that is not text in the syntax of `re`")
-        if pattern.count("(") > GROUPS:  # which also bounds the recursion
-            raise Unsupported(f"a pattern that has or nests over {GROUPS} groups")
+        if pattern.count("(") > limits.ANCHOR_GROUPS:  # which also bounds the recursion
+            raise Unsupported(f"a pattern that has or nests over {limits.ANCHOR_GROUPS} groups")
         try:
             tree = _regex_parser.parse(pattern)
         except (re.error, OverflowError) as error:
@@ -99,8 +98,8 @@ class Pattern:
             run = list(group)
             steps = [[(Piece("text", "".join(chr(n[1]) for n in run)),)]] if literal else map(self._node, run)
             for options in steps:
-                if len(spellings) * len(options) > SPELLINGS:
-                    raise Unsupported(f"a pattern with over {SPELLINGS} spellings")
+                if len(spellings) * len(options) > limits.ANCHOR_SPELLINGS:
+                    raise Unsupported(f"a pattern with over {limits.ANCHOR_SPELLINGS} spellings")
                 spellings = [before + option for before in spellings for option in options]
         return spellings
 
