@@ -20,6 +20,7 @@ from ..grammar.expressions import (
     Repeat,
     Splice,
     Text,
+    descend,
     holes,
     may_be_empty,
     written,
@@ -27,7 +28,7 @@ from ..grammar.expressions import (
 from ..structured_output.params import StructuredOutputsParams
 from .alternatives import as_written, has_call, markers, must_come_first, takes_many_calls
 from .constraint_calls import ToolCalls
-from .constraint_form import Data, Loop, Node, Run, either, lark, none_of, optional, row, structural_tag
+from .constraint_form import Loop, Node, Run, either, lark, none_of, optional, row, structural_tag
 from .constraint_schema import Parameters
 from .draft import DraftCall
 from .spellings import NoSpellingLeft, Speller
@@ -100,7 +101,10 @@ class _Turn:
         self.header = written(as_written(shape.header)) if shape.header and shape.in_messages else ""
         edges = [edge for block in (*shape.thoughts, *shape.answers) for edge in (block.opener, block.closer) if edge]
         self.barred = tuple(sorted(_beginnings(Choice((calls, *edges)))))
-        self.tools = []
+        leaves = (node for node in descend(as_written(calls, False)) if isinstance(node, Hole) or written(node))
+        first = next(node for node in leaves if not node.children)
+        self.labelled = isinstance(first, Hole) and first.name == "LABEL"  # which then stands before the opener
+        self.tools: list[ToolCalls] = []
         reader = replace(turn, shape=replace(shape, thoughts=()), prompt=None, switched=None)
         for name, schema in schemas.items():
             with _blaming(name):
@@ -129,51 +133,40 @@ class _Turn:
 
         turns: list[Node] = [row(start, ending(text)) for start, text in starts if mode != "required"]
         for is_bare in (True, False) if bare and self.tools else [False] * bool(self.tools):
-            if (must_come_first(self.calls) and not is_bare) or not (found := self._wrapper(is_bare)):
+            if must_come_first(self.calls) and not is_bare:
                 continue
-            lead, rest, between, end = found
+            lead, rest, between, end = self._wrapper(is_bare)
             entries = [self._opening(layout, lead)]
             for start, text in [] if is_bare else starts:
                 entries += [row(start, self._opening(text, lead))] * (not shape.in_messages)
                 entries += [row(start, replace(text, then=closer), self._opening(layout, lead))] * bool(closer)
             goes_on = mode == "auto" and not bare and not shape.in_messages
-            again = row(between, self._opening(free if goes_on else layout, lead), rest)
+            later = layout if closer or not goes_on else free  # content after its closer would make that a stray
+            again = row(between, self._opening(later, lead), rest)
             more = Loop(again) if self.parallel and not is_bare and not takes_many_calls(self.calls) else ""
-            turns.append(row(either(entries), rest, more, end, ending(free) if goes_on else ""))
+            turns.append(row(either(entries), rest, more, end, ending(later) if goes_on else ""))
         return either(turns)
 
     def _opening(self, text: Run, marker: str) -> Node:
         """Text and then an opener. The prompt may have supplied the header, and an implicit end has none."""
-        ways = [replace(text, then=marker.lstrip()), replace(text, then=self.header + marker if self.header else "")]
-        if marker is not None and "LABEL" in holes(self.calls) and self._begins_with_label():
-            labels = either(Data(tool.name) for tool in self.tools) if self.tools else ""
-            return either(
-                [ways[0], row(replace(text, then=self.header), optional(labels), marker), row(labels, marker)]
-            )
-        return either(ways[: 1 + bool(self.header)])
+        labels = ["", *(tool.name for tool in self.tools if self.labelled)]
+        headers = {"", self.header}
+        return either(replace(text, then=(h + label + marker).lstrip()) for h in sorted(headers) for label in labels)
 
-    def _begins_with_label(self) -> bool:
-        return bool(self.tools) and isinstance(
-            row(self._walk(as_written(self.calls, False), self.tools[:1], False))[0], Data
-        )
-
-    def _wrapper(self, bare: bool) -> tuple[str, Node, str, Node] | None:
+    def _wrapper(self, bare: bool) -> tuple[str, Node, str, Node]:
         """The opener, what follows it, and the closer of a message before another and at the end."""
         groups = [self.tools] if takes_many_calls(self.calls) else [[tool] for tool in self.tools]
-        rows = [row(self._walk(as_written(self.calls, False), group, bare)) for group in groups]
-        rows = [parts[isinstance(parts[0], Data) and self.shape.in_messages :] for parts in rows]
-        if not isinstance(rows[0][0], str):
-            if bare:
-                return None
+        rows = [row(self._walk(as_written(self.calls, False), group, bare))[self.labelled :] for group in groups]
+        lead, last = rows[0][0], rows[0][-1]
+        if not isinstance(lead, str):
             raise InvalidRequestError("cannot constrain tool calls: this format's calls begin with no marker", "tools")
-        last = str(rows[0][-1])
-        end = next((end for end in self.ends if isinstance(rows[0][-1], str) and last.endswith(end)), "")
+        end = next((end for end in self.ends if isinstance(last, str) and last.endswith(end)), "")
         between = ""
         if end:  # an end token never reaches a back end, so the turn has to be able to end before it
-            rows = [(*parts[:-1], last.removesuffix(end)) for parts in rows]
+            rows = [(*parts[:-1], str(parts[-1]).removesuffix(end)) for parts in rows]
             other = row(self._walk(as_written(self.calls, False, self.ends), groups[0], bare))[-1]
-            between = str(other).removeprefix(last.removesuffix(end))
-        return str(rows[0][0]), either(parts[1:] for parts in rows), between, optional(end)
+            between = str(other).removeprefix(str(rows[0][-1]))
+        return lead, either(parts[1:] for parts in rows), between, optional(end)
 
     def _walk(self, expr: Expr, tools: list[ToolCalls], bare: bool) -> Node:
         if isinstance(expr, Text):

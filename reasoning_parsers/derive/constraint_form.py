@@ -13,6 +13,7 @@ _STRING_PATTERN = r'/"([^"\\\x00-\x1f]|\\["\\bfnrt]|\\u00[01][0-9a-f])*"/'
 # Free whitespace would let a model stall, and llguidance would take the layout after a value for a part of it.
 _SPACING = {"whitespace_flexible": False, "item_separator": ", ?", "key_separator": ": ?"}
 _MOST_SPACES = 1
+_CONTROLS = {"\n": r"\n", "\r": r"\r", "\t": r"\t"}
 
 
 @dataclass(frozen=True)
@@ -83,7 +84,7 @@ def listed(item: Node, separator: Node, least: int = 1, most: int | None = None)
 
 
 def none_of(characters: Iterable[str]) -> str:
-    return "[^" + "".join("\\" * (c in "\\[]^-") + c for c in sorted({*characters})) + "]"
+    return "[^" + "".join("\\" + c if c in "\\[]^-" else _CONTROLS.get(c, c) for c in sorted({*characters})) + "]"
 
 
 def _pieces(markup: str, added: Mapping[str, int]) -> list[str | int]:
@@ -112,7 +113,9 @@ def structural_tag(node: Node, added: Mapping[str, int]) -> dict[str, Any]:
             return {"type": "json_schema", "json_schema": schema, "max_whitespace_cnt": _MOST_SPACES, **excludes}
         if isinstance(node, Run):
             parts: list[dict[str, Any]] = [{"type": "regex", "pattern": node.pattern}] * bool(node.pattern)
-            parts += [{"type": "any_text", "excludes": list(node.barred)}] * node.free
+            # xgrammar loses its place where one token matches both by its id and as text.
+            tokens = [token for token in added if any(token in marker for marker in node.barred)]
+            parts += [{"type": "any_text", "excludes": sorted({*node.barred, *tokens})}] * node.free
             return in_order(parts + [write(node.then)] * bool(node.then))
         if isinstance(node, Loop):
             kind = {(0, 1): "optional", (0, None): "star", (1, None): "plus"}.get((node.least, node.most))
