@@ -11,8 +11,6 @@ from typing import Any, Literal, NamedTuple
 
 _regex_parser = importlib.import_module("re._parser" if sys.version_info >= (3, 11) else "sre_parse")
 
-from .. import limits
-
 _ESCAPES = {"\\": "\\\\", '"': '\\"', "$": "\\$", "\n": "\\n"}
 _FEATURES = {"ASSERT": "look-around", "ASSERT_NOT": "look-around", "GROUPREF": "back-reference", "AT": "position"}
 _REPEATS = ("MAX_REPEAT", "MIN_REPEAT")
