@@ -113,6 +113,10 @@ def test_kept_whitespace_is_written_without_layout():
     assert render("qwen3", {"reasoning": " R\n", "content": "C "}, whitespace="keep") == "<think> R\n</think>C "
 
 
+def test_whitespace_that_belongs_to_a_marker_is_written_when_whitespace_is_kept():
+    assert render("gemma4", {"reasoning": "\nR"}, whitespace="keep") == "<|channel>thought\n\nR<channel|>"
+
+
 def test_every_form_of_a_message_gives_one_text():
     text_call = call('{"s":"x","n":1}', id="call_1")
     forms = [

@@ -73,6 +73,12 @@ class _Renderer:
         def marker(expr: Expr | None, last: bool = False) -> str:
             return layout(written(decide(expr, last))) if expr else ""
 
+        def opener(expr: Expr) -> str:
+            """Whitespace that the parser takes as part of the marker is no layout, and is always written."""
+            whole = written(decide(expr))
+            is_marker = whole != layout(whole) and self._read(f"{whole}a") == self._read(f"{layout(whole)}a")
+            return whole if is_marker else layout(whole)
+
         answer = next(iter(shape.answers), None)
         in_answer = bool(answer) and self._starts_in_answer()
         if answer and in_answer and draft.reasoning and shape.in_messages:
@@ -80,10 +86,10 @@ class _Renderer:
         if draft.reasoning or inside:
             places = self.machine.thoughts.items()
             thought = next((block for block, place in places if place is self.start.place), shape.thoughts[0])
-            text += marker(thought.opener) * (not inside or self.tail == "") + draft.reasoning
+            text += opener(thought.opener) * (not inside or self.tail == "") + draft.reasoning
             text += marker(thought.closer, not content and not draft.calls)
         if answer and content and not in_answer:
-            text += marker(answer.opener)
+            text += opener(answer.opener)
         if self.turn.trims and content[:1] in (" ", "\t") and text and not text.endswith("\n"):
             text += "\n"  # indentation is kept only after a newline
         text += content
