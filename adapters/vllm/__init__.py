@@ -54,7 +54,11 @@ def _wrap_get_parser() -> None:
                 raise error.__cause__ from None
             raise
         slots = [getattr(composed, slot, None) for slot in ("reasoning_parser_cls", "tool_parser_cls")]
-        if composed is None or not all(slot is None or hasattr(slot, "rp_name") for slot in slots):
+        ours: list[Any] = [slot for slot in slots if hasattr(slot, "rp_name")]
+        if (tokenizer := kwargs.get("tokenizer")) is not None:
+            for slot in ours:  # reads the vocabulary now, so that an unfit tokenizer stops the start
+                _ = slot.make(tokenizer).needs_special_tokens
+        if not ours or len(ours) + slots.count(None) < len(slots):
             return composed
         from .unified import unify
 

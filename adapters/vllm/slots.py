@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import json
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -11,6 +12,7 @@ from vllm.entrypoints.generate.base.protocol import DeltaMessage, ExtractedToolC
 from vllm.parser.engine.parser_engine import ReasoningEnd
 from vllm.reasoning import ReasoningParser
 from vllm.tool_parsers import ToolParser
+from vllm.tool_parsers.tool_strict_level import ToolStrictLevel
 from xgrammar import StructuralTag
 
 from reasoning_parsers import InvalidRequestError, Parser
@@ -150,13 +152,16 @@ class ToolSlot(ToolParser):
     def get_structural_tag(self, request: Any, *, reasoning: bool = False, strict_level: Any = None) -> Any:
         if not envs.VLLM_ENFORCE_STRICT_TOOL_CALLING:
             return None
+        parser = self._turn_of(request).parser()
         try:
-            params = (
-                self._turn_of(request).parser().tool_constraint("xgrammar", request.parallel_tool_calls is not False)
-            )
+            params = parser.tool_constraint("xgrammar", request.parallel_tool_calls is not False)
         except InvalidRequestError as error:
+            strict = any(getattr(getattr(tool, "function", tool), "strict", None) for tool in request.tools)
+            if request.tool_choice == "auto" and not strict and strict_level != ToolStrictLevel.PARAMETER:
+                return None  # nobody asked for the schemas to be enforced, and vLLM drops surplus calls itself
             raise bad_request(error) from error
-        return params and StructuralTag.model_validate_json(params.structural_tag)
+        tag = params and params.structural_tag
+        return StructuralTag.model_validate(json.loads(tag) if isinstance(tag, str) else tag) if tag else None
 
     def extract_tool_calls(self, model_output: str, request: Any) -> ExtractedToolCallInformation:
         _, content, functions = self._turn_of(request).parse(model_output)

@@ -91,8 +91,8 @@ def bad_request(error: InvalidRequestError) -> VLLMValidationError:
 
 
 def _tool_choice(choice: Any) -> Any:
-    if choice is None or isinstance(choice, str):
-        return choice or "none"  # vLLM discards calls under an explicit null
+    if isinstance(choice, str):
+        return choice
     name = getattr(getattr(choice, "function", choice), "name", None)
     return {"type": "function", "name": name} if name else "auto"
 

@@ -1,0 +1,126 @@
+"""The entry point: what it offers, and that it harms no server that does not select us."""
+
+import importlib
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+import vllm
+from vllm.parser import ParserManager
+from vllm.reasoning import ReasoningParserManager
+from vllm.tool_parsers import ToolParserManager
+from vllm_kit import smollm3
+
+import reasoning_parsers
+
+adapter = importlib.import_module("reasoning_parsers.adapters.vllm")
+
+FRESH_PROCESS = """
+import json, sys
+from vllm.reasoning import ReasoningParserManager as Reasoning
+from vllm.tool_parsers import ToolParserManager as Tools
+Tools.register_lazy_module("rp_xlam", "somebody.else", "Parser")
+before = dict(Reasoning.lazy_parsers), dict(Tools.lazy_parsers)
+from vllm.plugins import load_general_plugins
+load_general_plugins()
+from vllm.parser import ParserManager
+found = {"kept": all(old.items() <= m.lazy_parsers.items() for old, m in zip(before, (Reasoning, Tools)))}
+found["theirs"] = ParserManager.get_parser("hermes", "qwen3", True).__name__
+found["loaded"] = [name for name in sys.modules if name.startswith("reasoning_parsers.adapters.vllm.")]
+from vllm_kit import Chat, encode
+for name in ("rp_my-model", "rp_my_model", "rp_by_hand"):
+    found[name] = [[r.reasoning, r.content] for r in Chat(name, "rp_hermes").every_way(encode("<think>a|b</think>c"))]
+try:
+    ParserManager.get_parser(reasoning_parser_name="rp_broken")
+except ValueError as error:
+    found["broken"] = str(error)
+print(json.dumps(found))
+"""
+BY_HAND = """
+from reasoning_parsers import BaseThinkingReasoningParser, ReasoningParserManager
+
+@ReasoningParserManager.register_module("by_hand")
+class ByHand(BaseThinkingReasoningParser):
+    start_token, end_token = "<think>", "</think>"
+"""
+
+
+@pytest.fixture(scope="module")
+def fresh(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("plugins")
+    files = {
+        "broken.grammar": 'thought = "<a>" NOTHING "</a>"',
+        "my-model.grammar": 'thought = "<think>" REASONING "|"',
+        "by_hand.py": BY_HAND,
+    }
+    for name, text in files.items():
+        (folder / name).write_text(text)
+    env = {**os.environ, "REASONING_PARSERS_PLUGINS": os.pathsep.join(str(folder / name) for name in files)}
+    command = [sys.executable, "-c", FRESH_PROCESS]
+    done = subprocess.run(command, env=env, cwd=os.path.dirname(__file__), capture_output=True, text=True, timeout=300)
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout.splitlines()[-1])
+
+
+def test_the_entry_point_replaces_nothing_and_loads_no_parser(fresh):
+    assert (fresh["kept"], fresh["theirs"], fresh["loaded"]) == (True, "_Parser", [])
+
+
+def test_a_users_grammar_and_class_are_offered(fresh):
+    assert fresh["rp_my-model"] == fresh["rp_my_model"] == [["a", "b</think>c"]] * 4
+    assert fresh["rp_by_hand"] == [["a|b", "c"]] * 4
+
+
+def test_a_broken_grammar_fails_only_when_selected_and_says_where(fresh):
+    assert "broken.grammar" in fresh["broken"]
+    assert "NOTHING" in fresh["broken"]
+
+
+@pytest.mark.parametrize(("kind", "manager"), [("reasoning", ReasoningParserManager), ("tool", ToolParserManager)])
+def test_every_name_is_offered_and_loads(kind, manager):
+    names = reasoning_parsers.ParserManager.list_registered(kind)
+    assert "auto" in names
+    for name in names:
+        for spelling in (name, name.replace("_", "-"), name.replace("-", "_")):
+            assert getattr(manager, f"get_{kind}_parser")(f"rp_{spelling}").rp_name == f"rp_{spelling}"
+
+
+def test_an_old_vllm_is_named_on_selection(monkeypatch):
+    monkeypatch.setattr(vllm, "__version__", "0.31.2")
+    monkeypatch.setattr(ToolParserManager, "tool_parsers", {})
+    adapter.register()
+    assert ParserManager.get_parser("hermes", enable_auto_tools=True, tokenizer=smollm3())
+    with pytest.raises(ValueError, match=r"rp_hermes is made for vLLM 0\.35, and this is vLLM 0\.31\.2"):
+        ParserManager.get_parser("rp_hermes", enable_auto_tools=True)
+
+
+def test_a_newer_vllm_whose_interface_differs_is_named_on_selection(monkeypatch):
+    monkeypatch.setattr(vllm, "__version__", "1.0.0rc1")
+    monkeypatch.setattr(ToolParserManager, "tool_parsers", {})
+    monkeypatch.delitem(sys.modules, f"{adapter.__name__}.slots", raising=False)
+    monkeypatch.setitem(sys.modules, "vllm.parser.engine.parser_engine", None)
+    with pytest.raises(ValueError, match=r"this is vLLM 1\.0\.0rc1, whose interface differs"):
+        ParserManager.get_parser("rp_hermes", enable_auto_tools=True)
+
+
+def test_the_entry_point_survives_a_vllm_without_these_registries(monkeypatch):
+    logged = []
+    monkeypatch.setattr(adapter._logger, "exception", lambda *args: logged.append(args))
+    monkeypatch.setitem(sys.modules, "vllm.tool_parsers", None)
+    adapter.register()
+    assert len(logged) == 1
+
+
+def test_gpt_oss_keeps_vllms_harmony_parser(monkeypatch):
+    from vllm.parser import HarmonyParser
+
+    for slot in ("reasoning_parser_cls", "tool_parser_cls"):  # vLLM assigns to the class itself
+        monkeypatch.setattr(HarmonyParser, slot, None)
+    assert ParserManager.get_parser(reasoning_parser_name="rp_openai_gptoss", is_harmony=True) is HarmonyParser
+
+
+def test_a_tokenizer_that_cannot_be_read_stops_the_start():
+    with pytest.raises(ValueError, match="fast transformers tokenizer"):
+        ParserManager.get_parser(reasoning_parser_name="rp_qwen3", tokenizer=object())
