@@ -109,9 +109,13 @@ def test_a_bad_request_names_its_cause(options, cause):
     [
         ("hermes", CALL, r"call_[A-Za-z0-9]{24}"),
         ("mistral", "[TOOL_CALLS]f[ARGS]{}", r"[A-Za-z0-9]{9}"),
-        ("kimi_k2", "<|tool_calls_section_begin|><|tool_call_begin|>f<|tool_call_argument_begin|>{}", r"functions\.f:\d"),
+        (
+            "kimi_k2",
+            "<|tool_calls_section_begin|><|tool_call_begin|>f<|tool_call_argument_begin|>{}",
+            r"functions\.f:\d",
+        ),
     ],
-)  # fmt: skip
+)
 def test_fresh_ids_have_the_familys_form_and_differ(name, text, form):
     ids = [call.id for call in Parser(name).parse(text + text).tool_calls]
     assert len(set(ids)) == 2
