@@ -5,19 +5,22 @@ from __future__ import annotations
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from importlib import import_module
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
-from reasoning_parsers.engine.vocabulary import Vocabulary
-from reasoning_parsers.structured_output.matcher import Matcher, Tokens
-from reasoning_parsers.structured_output.spec import Spec
+import numpy as np
+from numpy.typing import NDArray
+
+from ..engine.vocabulary import Vocabulary
+from .matcher import Matcher, Tokens
+from .spec import Spec
 
 if TYPE_CHECKING:
-    from reasoning_parsers.structured_output.matcher import Masks
+    from .matcher import Masks
 
-NAMES = ("guidance", "xgrammar", "outlines")
 THREADS = min(8, len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1)
 PARALLEL_FROM = 64
+MAX_BLANKS = 20  # in a row between the parts of JSON, where a small model would otherwise go on for ever
 
 
 class Backend(ABC):
@@ -38,8 +41,6 @@ class Backend(ABC):
 
     def allocate(self, rows: int) -> Masks:
         """Rows that hold anything."""
-        import numpy as np  # It comes with a back end's extra, and the params must work without one.
-
         return np.empty((rows, (self.tokens.size + 31) // 32), np.int32)
 
     def texts(self) -> list[bytes]:
@@ -47,19 +48,21 @@ class Backend(ABC):
         control = self.vocabulary.special | self.tokens.ends
         return [b"" if token in control else self.vocabulary.bytes_of(token) for token in range(self.tokens.size)]
 
-    def set_ends(self, masks: Masks, rows: list[int], allowed: bool) -> None:
-        bits = masks.view("uint32")
-        for token in self.tokens.ends:
-            bit = 1 << token % 32
-            column = bits[rows, token // 32]
-            bits[rows, token // 32] = column | bit if allowed else column & (0xFFFFFFFF ^ bit)
+    def ban(self, masks: Masks, rows: list[int], tokens: frozenset[int]) -> None:
+        """Clear the tokens' bits."""
+        if tokens:
+            words, bits = _words(tokens)
+            masks[np.array(rows, np.intp)[:, None], words] &= ~bits
+
+    def allow(self, masks: Masks, rows: list[int], tokens: frozenset[int]) -> None:
+        words, bits = _words(tokens)
+        masks[np.array(rows, np.intp)[:, None], words] |= bits
 
 
-def backend_class(name: str) -> type[Backend]:
-    try:
-        found: type[Backend] = import_module(f"{__name__}_{name}").BACKEND
-    except ModuleNotFoundError as error:
-        raise ImportError(
-            f'The {name} back end needs {error.name}: run `pip install ".[{name}]"` in a clone.'
-        ) from error
-    return found
+@lru_cache(1024)
+def _words(tokens: frozenset[int]) -> tuple[NDArray[np.intp], Masks]:
+    """The words of a row that hold the tokens, and the tokens' bits in each."""
+    bits: dict[int, int] = {}
+    for token in tokens:
+        bits[token // 32] = bits.get(token // 32, 0) | 1 << token % 32
+    return np.array(list(bits), np.intp), np.array(list(bits.values()), np.uint32).view(np.int32)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import re
+from bisect import bisect_left
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -11,14 +12,14 @@ from llguidance import LLExecutor, LLMatcher, LLParserLimits, LLTokenizer, regex
 from llguidance.gbnf_to_lark import any_to_lark
 from llguidance.numpy import fill_next_token_bitmask_par
 
-from reasoning_parsers.engine.vocabulary import backend_of
-from reasoning_parsers.structured_output.backend import PARALLEL_FROM, THREADS, Backend
-from reasoning_parsers.structured_output.features import unenforced
-from reasoning_parsers.structured_output.matcher import Matcher, Tokens
-from reasoning_parsers.structured_output.spec import Spec
+from ..engine.vocabulary import backend_of
+from .backend import MAX_BLANKS, PARALLEL_FROM, THREADS, Backend
+from .features import unenforced
+from .matcher import Matcher, Tokens
+from .spec import Spec
 
 if TYPE_CHECKING:
-    from reasoning_parsers.structured_output.matcher import Masks
+    from .matcher import Masks
 
 # Forcing narrows a mask to the tokenizer's own spelling of fixed text. Where that is an added token, the matcher then
 # refuses the one token that its mask allows.
@@ -29,6 +30,7 @@ class GuidanceMatcher(Matcher):
     def __init__(self, tokens: Tokens, inner: LLMatcher) -> None:
         super().__init__(tokens)
         self.inner = inner
+        self.stalled = False
 
     def _consume(self, token: int) -> bool:
         return self.inner.try_consume_tokens([token]) == 1
@@ -40,11 +42,41 @@ class GuidanceMatcher(Matcher):
         return self.inner.is_accepting()
 
 
+class JsonMatcher(GuidanceMatcher):
+    """llguidance skips any amount of whitespace, whatever its pattern, so the blank tokens are counted here."""
+
+    def __init__(self, tokens: Tokens, inner: LLMatcher, blanks: frozenset[int], newline: list[int]) -> None:
+        super().__init__(tokens, inner)
+        self._blanks, self._newline = blanks, newline
+        self._blank_steps: list[int] = []
+
+    def _consume(self, token: int) -> bool:
+        blank = token in self._blanks
+        if (blank and self.stalled) or not self.inner.try_consume_tokens([token]):
+            return False
+        self.stalled = False
+        if blank:
+            self._blank_steps.append(self.steps)
+            self._check(self.steps + 1)
+        return True
+
+    def _undo(self, count: int) -> None:
+        super()._undo(count)
+        del self._blank_steps[bisect_left(self._blank_steps, self.steps) :]
+        self._check(self.steps)
+
+    def _check(self, steps: int) -> None:
+        in_a_row = self._blank_steps[-MAX_BLANKS:] == list(range(steps - MAX_BLANKS, steps))
+        self.stalled = in_a_row and self.inner.validate_tokens(self._newline) > 0  # No string holds a raw newline.
+
+
 class GuidanceBackend(Backend):
     def __init__(self, tokenizer: Any, tokens: Tokens, max_drafts: int) -> None:
         super().__init__(tokenizer, tokens, max_drafts)
         self._tokenizer = LLTokenizer(backend_of(tokenizer).to_str(), tokens.size, sorted(tokens.ends))
         self._ends_are_text = not tokens.ends <= self.vocabulary.special
+        blanks = {token: text for token, text in enumerate(self.texts()) if text.isspace()}
+        self._blanks, self._newline = frozenset(blanks), [token for token in blanks if blanks[token] == b"\n"][:1]
         # Its masks are so cheap that two threads lose more than they gain.
         self.pool = LLExecutor(THREADS) if THREADS > 2 else None
 
@@ -55,7 +87,9 @@ class GuidanceBackend(Backend):
         probe.compute_bitmask()  # Some faults show only in the first mask.
         if fault := probe.get_error() or "; ".join(start.get_grammar_warnings()):
             raise ValueError(fault.replace("NoExtensionBias", "no text fits it").removesuffix("<non-verbose/>"))
-        tokens = self.tokens
+        tokens, blanks, newline = self.tokens, self._blanks, self._newline
+        if spec.kind in ("json", "json_object"):
+            return lambda: JsonMatcher(tokens, start.deep_copy(), blanks, newline)
         return lambda: GuidanceMatcher(tokens, start.deep_copy())
 
     def fill(self, masks: Masks, matchers: list[GuidanceMatcher], rows: list[int]) -> None:
@@ -66,8 +100,10 @@ class GuidanceBackend(Backend):
             address, width = masks.ctypes.data, masks.strides[0]
             for inner, row in jobs:
                 inner.unsafe_compute_mask_ptr(address + row * width, width)
+        if stalled := [row for matcher, row in zip(matchers, rows, strict=True) if matcher.stalled]:
+            self.ban(masks, stalled, self._blanks)
         if self._ends_are_text:
-            self.set_ends(masks, [row for inner, row in jobs if not inner.is_accepting()], False)
+            self.ban(masks, [row for inner, row in jobs if not inner.is_accepting()], self.tokens.ends)
 
     def _lark(self, spec: Spec) -> str:
         if spec.kind == "regex":

@@ -11,14 +11,14 @@ from typing import TYPE_CHECKING, Any
 import outlines_core
 from outlines_core.json_schema import build_regex_from_schema
 
-from reasoning_parsers.structured_output.backend import Backend
-from reasoning_parsers.structured_output.features import BOUNDS, REGEX_ATOM, Gaps, unenforced, without_anchors
-from reasoning_parsers.structured_output.matcher import Matcher, Tokens
-from reasoning_parsers.structured_output.schema import Schema, inlined_size
-from reasoning_parsers.structured_output.spec import Spec
+from .backend import Backend
+from .features import BOUNDS, REGEX_ATOM, Gaps, unenforced, without_anchors
+from .matcher import Matcher, Tokens
+from .schema import Schema, inlined_size
+from .spec import Spec
 
 if TYPE_CHECKING:
-    from reasoning_parsers.structured_output.matcher import Masks
+    from .matcher import Masks
 
 MAX_INLINED = 10_000
 
@@ -75,7 +75,8 @@ class OutlinesBackend(Backend):
         for matcher, row in zip(matchers, rows, strict=True):
             matcher.inner.write_mask_into(address + row * words * 4, words, 4)
         if len(self.tokens.ends) > 1:
-            self.set_ends(masks, [row for m, row in zip(matchers, rows, strict=True) if m.inner.is_finished()], True)
+            finished = [row for matcher, row in zip(matchers, rows, strict=True) if matcher.inner.is_finished()]
+            self.allow(masks, finished, self.tokens.ends)
 
 
 def _regex(spec: Spec) -> str:

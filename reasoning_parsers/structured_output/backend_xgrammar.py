@@ -10,17 +10,13 @@ from typing import TYPE_CHECKING, Any
 
 import xgrammar
 
-from reasoning_parsers.structured_output.backend import PARALLEL_FROM, THREADS, Backend
-from reasoning_parsers.structured_output.features import Gaps, unenforced, without_anchors
-from reasoning_parsers.structured_output.matcher import Matcher, Tokens
-from reasoning_parsers.structured_output.schema import Schema
-from reasoning_parsers.structured_output.spec import Spec
+from .backend import MAX_BLANKS, PARALLEL_FROM, THREADS, Backend
+from .features import XGRAMMAR_GAPS, without_anchors
+from .matcher import Matcher, Tokens
+from .spec import Spec
 
 if TYPE_CHECKING:
-    from reasoning_parsers.structured_output.matcher import Masks
-
-_FORMATS = {"date", "time", "date-time", "duration", "email", "hostname", "ipv4", "ipv6", "uuid", "uri"}
-_FORMATS |= {"uri-reference", "uri-template", "json-pointer", "relative-json-pointer"}
+    from .matcher import Masks
 
 
 class XgrammarMatcher(Matcher):
@@ -46,7 +42,7 @@ class XgrammarBackend(Backend):
 
     def compile(self, spec: Spec) -> Callable[[], Matcher]:
         for schema in spec.schemas():
-            _GAPS.check(schema)
+            XGRAMMAR_GAPS.check(schema)
         compiled, tokens = self._compile(spec), self.tokens
         xgrammar.GrammarMatcher(compiled).fill_next_token_bitmask(first := self.allocate(1))
         if not first.any():
@@ -71,7 +67,7 @@ class XgrammarBackend(Backend):
             is_lark = re.search(r"^[ \t]*start[ \t]*:(?!:)", spec.text, re.MULTILINE)
             return compiler.compile_lark(spec.text) if is_lark else compiler.compile_grammar(spec.text)
         if spec.kind != "structural_tag":
-            return compiler.compile_json_schema(spec.text, strict_mode=False)
+            return compiler.compile_json_schema(spec.text, strict_mode=False, max_whitespace_cnt=MAX_BLANKS)
         tag = json.loads(spec.text)
         if "format" in tag:
             return self._tag_compiler.compile_structural_tag(spec.text)
@@ -87,13 +83,5 @@ class XgrammarBackend(Backend):
         info = xgrammar.TokenizerInfo(texts, stop_token_ids=sorted(self.tokens.ends))
         return xgrammar.GrammarCompiler(info, max_threads=THREADS, cache_enabled=False)
 
-
-def _check_subschema(schema: Schema) -> None:
-    if schema.get("format", "date") not in _FORMATS and schema.get("type") not in ("integer", "number"):
-        raise unenforced(f"the `format` {schema['format']!r}")
-
-
-_KEY_RULES = {"properties", "additionalProperties", "patternProperties"}
-_GAPS = Gaps(set(), [("propertyNames", _KEY_RULES), ("patternProperties", {"properties"})], _check_subschema)
 
 BACKEND = XgrammarBackend

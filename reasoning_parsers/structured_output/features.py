@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from itertools import combinations
 from typing import Any
 
-from reasoning_parsers.structured_output.schema import Schema, resolve, subschemas
+from .schema import Schema, resolve, subschemas
 
 # One escape, class, group opener or one character of a regex.
 REGEX_ATOM = re.compile(r"\(\?:|\\.|\[\^?(?:\\.|[^\]\\])*\]|.", re.DOTALL)
@@ -20,7 +20,7 @@ _NEED_TYPE |= {"minProperties", "maxProperties", "patternProperties", "propertyN
 _ALONE = {"$ref", "anyOf", "oneOf", "allOf", "enum", "const"}
 _IGNORED = {"multipleOf", "uniqueItems", "contains", "not", "if", "$dynamicRef", "$recursiveRef", "dependencies"}
 _IGNORED |= {"dependentRequired", "dependentSchemas", "unevaluatedItems", "unevaluatedProperties"}
-_KEYWORDS = _NEED_TYPE | _ALONE | _IGNORED | {"properties", "items"}
+KEYWORDS = _NEED_TYPE | _ALONE | _IGNORED | {"properties", "items"}
 _NO_EFFECT = [("uniqueItems", False), ("additionalProperties", True), ("required", [])]
 _TYPES = {str: "string", bool: "boolean", int: "integer", float: "number", list: "array", dict: "object"}
 
@@ -35,7 +35,7 @@ class Gaps:
 
     def check(self, root: Schema) -> None:
         for schema in subschemas(root):
-            used = {key for key, value in schema.items() if key in _KEYWORDS and (key, value) not in _NO_EFFECT}
+            used = {key for key, value in schema.items() if key in KEYWORDS and (key, value) not in _NO_EFFECT}
             if ignored := used & (_IGNORED | self.ignored):
                 raise unenforced(f"`{min(ignored)}`")
             clashes = [("pattern", _LENGTHS), ("format", {"pattern", *_LENGTHS}), *self.clashes]
@@ -106,3 +106,16 @@ def _disjoint(first: Any, second: Any, root: Schema) -> bool:
 def _values_differ(first: Schema, second: Schema) -> bool:
     one, other = _values(first), _values(second)
     return bool(one and other) and not any(value in other for value in one)
+
+
+_FORMATS = {"date", "time", "date-time", "duration", "email", "hostname", "ipv4", "ipv6", "uuid", "uri"}
+_FORMATS |= {"uri-reference", "uri-template", "json-pointer", "relative-json-pointer"}
+
+
+def _check_format(schema: Schema) -> None:
+    if schema.get("format", "date") not in _FORMATS and schema.get("type") not in ("integer", "number"):
+        raise unenforced(f"the `format` {schema['format']!r}")
+
+
+_KEY_RULES = {"properties", "additionalProperties", "patternProperties"}
+XGRAMMAR_GAPS = Gaps(set(), [("propertyNames", _KEY_RULES), ("patternProperties", {"properties"})], _check_format)

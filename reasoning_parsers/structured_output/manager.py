@@ -2,22 +2,33 @@
 
 from __future__ import annotations
 
+import os
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from functools import lru_cache
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from reasoning_parsers.engine.vocabulary import Vocabulary
-from reasoning_parsers.errors import InvalidRequestError
-from reasoning_parsers.structured_output.backend import NAMES, THREADS, Backend, backend_class
-from reasoning_parsers.structured_output.matcher import Matcher, Tokens
-from reasoning_parsers.structured_output.params import blaming, spec_of
-from reasoning_parsers.structured_output.request import Request
-from reasoning_parsers.structured_output.spec import Spec
-from reasoning_parsers.structured_output.turn import ReasoningTurn, Turn
+from .. import registry
+from ..engine.vocabulary import Vocabulary
+from ..errors import InvalidRequestError
+from ..manager import ReasoningParserManager
+from ..parser import Parser
+from ..thinking import GrammarReasoningParser
+from .grammar_turn import GrammarTurn
+from .matcher import Matcher, Tokens
+from .params import blaming, spec_of
+from .request import Request
+from .spec import Spec
+from .turn import ReasoningTurn, Turn
 
 if TYPE_CHECKING:
-    from reasoning_parsers.structured_output.matcher import Masks
+    from .backend import Backend
+    from .matcher import Masks
+
+NAMES = ("guidance", "xgrammar", "outlines")
+_COMPILERS = max(2, min(8, os.cpu_count() or 1) // 2)
 
 
 class StructuredOutputManager:
@@ -27,25 +38,29 @@ class StructuredOutputManager:
         self,
         tokenizer: Any,
         backend: str = "guidance",
-        reasoning_parser: Callable[..., Any] | None = None,
+        reasoning_parser: registry.GrammarLike | Callable[..., Any] | None = None,
         enable_in_reasoning: bool = False,
         num_speculative_tokens: int = 0,
         max_num_seqs: int = 256,
         *,
+        tool_parser: registry.GrammarLike | None = None,
         vocab_size: int | None = None,
         eos_token_ids: Iterable[int] | int | None = None,
     ) -> None:
         if backend not in NAMES:
             raise ValueError(f"Unknown back end {backend!r}: choose one of {', '.join(NAMES)}.")
         if reasoning_parser is not None and not callable(reasoning_parser):
-            raise TypeError(f"reasoning_parser must be a class or None, but it is {reasoning_parser!r}.")
+            registry.select(reasoning_parser, tool_parser)  # A pair that cannot work fails here, not at each request.
+            reasoning_parser = ReasoningParserManager.get_reasoning_parser(reasoning_parser)
+        registry.select(None, tool_parser)
+        self._tool_parser = tool_parser
         self._tokenizer = tokenizer
         self._make_reasoner = None if enable_in_reasoning else reasoning_parser
         self._backend: Backend | None = None
         if tokenizer is not None:
             tokens = _tokens(Vocabulary.of(tokenizer), vocab_size, eos_token_ids)
-            self._backend = backend_class(backend)(tokenizer, tokens, num_speculative_tokens)
-        self._compilers = compilers = ThreadPoolExecutor(max(2, THREADS // 2), "grammar-compile")
+            self._backend = _backend_class(backend)(tokenizer, tokens, num_speculative_tokens)
+        self._compilers = compilers = ThreadPoolExecutor(_COMPILERS, "grammar-compile")
         self._submit = lru_cache(max_num_seqs)(lambda backend, spec: compilers.submit(_compile, backend, spec))
 
     def grammar_init(self, request: Request) -> None:
@@ -97,6 +112,8 @@ class StructuredOutputManager:
         matchers: list[Matcher] = []
         rows: list[int] = []
         failed: list[int] = []
+        free: defaultdict[frozenset[int], list[int]] = defaultdict(list)
+        special: list[tuple[Callable[[Masks, int], None], int]] = []
         walks: list[tuple[Matcher, Iterator[int]]] = []
         marks = []
         row = 0
@@ -105,18 +122,28 @@ class StructuredOutputManager:
             turn = request._turn or self._start(request)
             if turn is None:
                 failed += range(row, row + len(block) + 1)
+                row += len(block)
             elif block:
                 marks.append((turn, turn.mark()))
-                walks.append((turn.matcher, _walk(turn, block, masks, row)))
-            elif not (turn.reasoning or turn.matcher.terminated):
+                walks.append((turn.matcher, _walk(backend, turn, block, masks, row)))
+                row += len(block)
+            elif turn.banned is not None:
+                free[turn.banned].append(row)
+            elif turn.fill:
+                special.append((turn.fill, row))
+            elif not turn.matcher.terminated:
                 matchers.append(turn.matcher)
                 rows.append(row)
-            row += len(block) + 1
+            row += 1
         if len(rows) < len(masks):  # Writing -1 is most of what an unconstrained row costs.
             masks.view("uint8").fill(0xFF)
         if failed:
             masks[failed] = 0
-            backend.set_ends(masks, failed, True)
+            backend.allow(masks, failed, backend.tokens.ends)
+        for banned, alike in free.items():
+            backend.ban(masks, alike, banned)
+        for fill, row in special:
+            fill(masks, row)
         backend.fill(masks, matchers, rows)
         try:
             # The requests move through their drafts side by side, so that each round is one batch for the back end.
@@ -156,6 +183,14 @@ class StructuredOutputManager:
         if self._make_reasoner is None or request.reasoning_ended:
             return Turn(matcher)
         reasoner = self._make_reasoner(tokenizer=self._tokenizer, **(request.reasoning_parser_kwargs or {}))
+        if isinstance(reasoner, GrammarReasoningParser):
+            selection = registry.select(reasoner._grammar(), self._tool_parser)
+            parser = Parser(selection, self._tokenizer, **reasoner._terms | {"prompt": request.prompt_token_ids})
+            turn = GrammarTurn(matcher, self._need_backend(), parser._turn, request)
+            request.reasoning_ended = not turn.reasoning
+            return turn
+        if request.thinking_budget is not None:
+            raise InvalidRequestError("A thinking budget needs a reasoning parser with a grammar.", "thinking_budget")
         if request.reasoning_ended is None:
             request.reasoning_ended = bool(reasoner.is_reasoning_end(request.prompt_token_ids))
         if request.reasoning_ended:
@@ -165,12 +200,16 @@ class StructuredOutputManager:
         return ReasoningTurn(matcher, reasoner, history, self._need_backend().tokens.ends)
 
 
-def _walk(turn: Turn, drafts: Sequence[int], masks: Masks, first: int) -> Iterator[int]:
+def _walk(backend: Backend, turn: Turn, drafts: Sequence[int], masks: Masks, first: int) -> Iterator[int]:
     """Step through the drafts, stopping at each row that the matcher must fill as it stands."""
     for index, token in enumerate((*drafts, -1)):
         if turn.is_over():
             return
-        if not turn.reasoning:
+        if turn.banned is not None:
+            backend.ban(masks, [first + index], turn.banned)
+        elif turn.fill:
+            turn.fill(masks, first + index)
+        else:
             yield first + index
         if token < 0:
             return
@@ -178,6 +217,16 @@ def _walk(turn: Turn, drafts: Sequence[int], masks: Masks, first: int) -> Iterat
             padding = next((i for i, draft in enumerate(drafts) if draft < 0), len(drafts))
             masks[first + index + 1 : first + padding + 1] = masks[first + index]
             return
+
+
+def _backend_class(name: str) -> type[Backend]:
+    try:
+        found: type[Backend] = import_module(f".backend_{name}", __package__).BACKEND
+    except ModuleNotFoundError as error:
+        raise ImportError(
+            f'The {name} back end needs {error.name}: run `pip install ".[{name}]"` in a clone.'
+        ) from error
+    return found
 
 
 def _compile(backend: Backend, spec: Spec) -> Callable[[], Matcher]:

@@ -9,8 +9,8 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
-from reasoning_parsers.errors import InvalidRequestError
-from reasoning_parsers.structured_output.spec import Spec
+from ..errors import InvalidRequestError
+from .spec import Spec
 
 with warnings.catch_warnings():
     # The API fixes the name `json`, which pydantic has for a deprecated method.
@@ -80,6 +80,8 @@ def blaming(kind: str) -> Iterator[None]:
     """Word any failure as a fault of the request's field `kind`."""
     try:
         yield
+    except InvalidRequestError:
+        raise
     except Exception as error:
         raise InvalidRequestError(f"Invalid `{kind}`: {str(error).strip():.1000}", kind) from error
 

@@ -7,9 +7,10 @@ from concurrent.futures import Future
 from copy import copy
 from typing import Any
 
-from reasoning_parsers.structured_output.matcher import Matcher
-from reasoning_parsers.structured_output.params import StructuredOutputsParams
-from reasoning_parsers.structured_output.turn import Turn
+from ..errors import InvalidRequestError
+from .matcher import Matcher
+from .params import StructuredOutputsParams
+from .turn import Turn
 
 
 class Request:
@@ -22,7 +23,13 @@ class Request:
         params: StructuredOutputsParams,
         reasoning_ended: bool | None = None,
         reasoning_parser_kwargs: Mapping[str, Any] | None = None,
+        *,
+        thinking_budget: int | None = None,
     ) -> None:
+        if thinking_budget is not None and (type(thinking_budget) is not int or thinking_budget < 0):
+            fault = f"it must be a number of tokens, 0 or more, but it is {thinking_budget!r:.100}"
+            raise InvalidRequestError(f"Invalid `thinking_budget`: {fault}", "thinking_budget")
+        self.thinking_budget = thinking_budget
         self.request_id = request_id
         self.prompt_token_ids = list(prompt_token_ids)
         self.output_token_ids: list[int] = []

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from typing import Any, NamedTuple
 
-from reasoning_parsers.structured_output.schema import Schema, check_schema
+from .schema import Schema, check_schema
 
 MAX_BYTES = 1_000_000
 MAX_DEPTH = 128

@@ -6,17 +6,26 @@ the same `step`, so that no split into blocks can change a mask.
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
 
-from reasoning_parsers.structured_output.matcher import Matcher
+from .matcher import Matcher
+
+if TYPE_CHECKING:
+    from .matcher import Masks
 
 
 class Turn:
     """A turn that is constrained from its first token."""
 
+    # The next row: every token but `banned` where that is set, else what `fill` writes, else the matcher's mask.
+    banned: frozenset[int] | None
+    fill: Callable[[Masks, int], None] | None
+
     def __init__(self, matcher: Matcher) -> None:
         self.matcher = matcher
         self.reasoning = False
+        self.banned = self.fill = None
 
     def step(self, token: int) -> bool:
         return self.matcher.step(token)
@@ -32,11 +41,11 @@ class Turn:
 
 
 class ReasoningTurn(Turn):
-    """A turn that is free until its reasoner sees the end of reasoning."""
+    """A turn that is free until a reasoner with no grammar sees the end of reasoning."""
 
     def __init__(self, matcher: Matcher, reasoner: Any, history: list[int], ends: frozenset[int]) -> None:
         super().__init__(matcher)
-        self.reasoning = True
+        self.reasoning, self.banned = True, frozenset()
         self._reasoner = reasoner
         self._find = getattr(reasoner, "find_reasoning_end", None)
         self._history = history
@@ -59,16 +68,16 @@ class ReasoningTurn(Turn):
             self._history.pop()
             return False
         else:
-            self.reasoning = False
+            self.reasoning, self.banned = False, None
         return True
 
     def is_over(self) -> bool:
         return self._abandoned or self.matcher.terminated
 
     def mark(self) -> Any:
-        return super().mark(), self.reasoning, self._abandoned, len(self._history)
+        return super().mark(), self.reasoning, self.banned, self._abandoned, len(self._history)
 
     def restore(self, mark: Any) -> None:
-        steps, self.reasoning, self._abandoned, length = mark
+        steps, self.reasoning, self.banned, self._abandoned, length = mark
         del self._history[length:]
         super().restore(steps)

@@ -155,6 +155,20 @@ def test_walks_under_a_schema_give_valid_json(backend):
     assert pets == {"cat", "dog"}
 
 
+@every_backend
+def test_whitespace_is_bounded_between_the_parts_of_json_but_not_in_a_string(backend):
+    manager, space = manager_for(backend), ids(" ")
+    request = start(manager, json={"type": "array", "items": {"type": "string"}})
+    assert fits(request, json.dumps([" " * 50]))
+    kept = manager.validate_tokens(request, ids("[") + space * 50)
+    assert 1 < len(kept) <= 21
+    rows = masks_of(manager, request, kept)
+    assert [space[0] in allowed(row) for row in rows[-2:]] == [True, False]
+    assert request.matcher.accept_tokens(kept)
+    request.matcher.rollback(1)
+    assert request.matcher.accept_tokens(ids(" ", '""', " ", "]", "<eos>"))
+
+
 INT, TEXT = {"type": "integer"}, {"type": "string"}
 LIST, OBJECT = {"type": "array", "items": INT}, {"type": "object", "properties": {"a": INT, "b": INT}}
 # A schema, a value that fits it, one that does not, and the initials of the back ends that enforce it.
