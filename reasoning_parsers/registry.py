@@ -95,7 +95,14 @@ def _from_response_template(tokenizer: Any, kind: Kind) -> Grammar:
     return grammar_of(tokenizer)
 
 
+def _from_chat_template(tokenizer: Any, kind: Kind) -> Grammar | None:
+    from .detection import grammar_of  # it imports this module
+
+    return grammar_of(tokenizer, kind)
+
+
 _FROM_TOKENIZER = dict.fromkeys(("hf", "response_template"), FromTokenizer("hf", _from_response_template, True))
+_FROM_TOKENIZER["auto"] = FromTokenizer("auto", _from_chat_template)
 NAMES_LINE = re.compile(r"(?m)^%(reasoning|tool) ([^#\n]+)")
 
 _lock = threading.Lock()  # for writers, who replace `_registered` as a whole
