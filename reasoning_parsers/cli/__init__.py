@@ -10,9 +10,12 @@ import click
 
 from ..errors import GrammarError, InvalidRequestError, UnknownParserError
 from ..registry import PluginError
+from .check import check
+from .detect import detect
 from .explain import explain
 from .names import list_names
 from .parse import parse
+from .render import render
 from .writing import visible
 
 
@@ -26,7 +29,7 @@ class _Commands(click.Group):
             ctx.exit(130)
         except BrokenPipeError:
             ctx.exit(141)
-        except (GrammarError, InvalidRequestError, UnknownParserError, PluginError, OSError) as error:
+        except (GrammarError, InvalidRequestError, UnknownParserError, PluginError, ImportError, OSError) as error:
             raise click.ClickException(visible(str(error))) from None
         finally:
             _drop_what_cannot_be_written()
@@ -42,7 +45,7 @@ def _drop_what_cannot_be_written() -> None:
 
 @click.group(
     cls=_Commands,
-    commands=[parse, explain, list_names],
+    commands=[parse, explain, render, detect, check, list_names],
     context_settings={
         "help_option_names": ["-h", "--help"],
         "token_normalize_func": lambda flag: flag.replace("_", "-"),

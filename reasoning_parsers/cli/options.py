@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import click
+from click.core import ParameterSource
 
 from .. import registry
 from ..manager import ParserManager
@@ -26,7 +27,7 @@ _OPTIONS = (
     click.option("--reasoning-parser", metavar="NAME", help="The format of reasoning: a name or a .grammar file."),
     click.option("--tool-call-parser", metavar="NAME", help="The format of tool calls: a name or a .grammar file."),
     click.option("--grammar", metavar="FILE|NAME", help="One grammar for both reasoning and tool calls."),
-    click.option("--model", metavar="NAME|PATH", help="The model whose tokenizer a name such as hf needs."),
+    click.option("--model", metavar="NAME|PATH", help="The model whose tokenizer hf or auto needs."),
     click.option("--tools", type=json_or_file, metavar="FILE|JSON", help="The list of tools that were offered."),
     click.option("--tool-choice", type=_tool_choice, metavar="CHOICE", help="auto, required, none, or a JSON object."),
     click.option("--prompt", type=text_or_file, metavar="FILE|TEXT", help="The rendered prompt, or its end."),
@@ -44,6 +45,12 @@ reasoning_key_option = click.option(
     metavar="KEY",
     help="The key of the reasoning: reasoning (the default) or reasoning_content.",
 )
+
+
+def check_needs_jsonl(jsonl: bool, *names: str) -> None:
+    for name in names:
+        if not jsonl and click.get_current_context().get_parameter_source(name) != ParameterSource.DEFAULT:
+            raise click.UsageError(f"--{name.replace('_', '-')} needs --jsonl.")
 
 
 def _load_plugins(context: click.Context, flag: click.Parameter, plugins: tuple[str, ...]) -> None:

@@ -6,11 +6,10 @@ import io
 import sys
 
 import click
-from click.core import ParameterSource
 
-from .options import MakeParser, parser_options, reasoning_key_option
+from .options import MakeParser, check_needs_jsonl, parser_options, reasoning_key_option
 from .reading import file_argument, keep_cr_option, read_pieces
-from .records import RecordParser, parse_records
+from .records import RecordConverter, RecordParser, convert_records, jobs_option
 from .writing import ending, json_text, result, write_line
 
 
@@ -23,7 +22,7 @@ from .writing import ending, json_text, result, write_line
 @click.option("--jsonl", is_flag=True, help="Read one JSON record a line, and add its message to each.")
 @click.option("--output-field", default="output", metavar="KEY", show_default=True, help="A record's model output.")
 @click.option("--result-field", default="parsed", metavar="KEY", show_default=True, help="Where its message goes.")
-@click.option("--jobs", type=click.IntRange(1, 256), default=1, metavar="N", help="Processes for --jsonl.")
+@jobs_option
 def parse(
     file: io.BufferedReader,
     make_parser: MakeParser,
@@ -41,11 +40,10 @@ def parse(
     """
     if stream and jsonl:
         raise click.UsageError("--stream reads one output and --jsonl reads many: choose one.")
-    for name in ("output_field", "result_field", "jobs"):
-        if not jsonl and click.get_current_context().get_parameter_source(name) != ParameterSource.DEFAULT:
-            raise click.UsageError(f"--{name.replace('_', '-')} needs --jsonl.")
+    check_needs_jsonl(jsonl, "output_field", "result_field", "jobs")
     if jsonl:
-        parse_records(file, RecordParser(make_parser, reasoning_key, output_field, result_field), jobs)
+        parse_record = RecordParser(make_parser, reasoning_key, output_field)
+        convert_records(file, RecordConverter(parse_record, result_field), jobs)
     elif stream:
         parser = make_parser()
         for delta in parser.stream(read_pieces(file, keep_cr)):

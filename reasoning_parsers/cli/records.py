@@ -1,4 +1,4 @@
-"""`parse --jsonl`: each record is written back with its message added."""
+"""`--jsonl`: each record is written back with a result added."""
 
 from __future__ import annotations
 
@@ -20,6 +20,8 @@ from .writing import json_text, result, visible, write_line
 
 _STRING_OR_CONSTANT = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"|(NaN|-?Infinity)')
 
+jobs_option = click.option("--jobs", type=click.IntRange(1, 256), default=1, metavar="N", help="Processes for --jsonl.")
+
 
 @dataclass(frozen=True)
 class Outcome:
@@ -35,6 +37,17 @@ class RecordParser:
     make_parser: MakeParser
     reasoning_key: str
     output_field: str
+
+    def __call__(self, record: dict[str, Any]) -> dict[str, Any]:
+        if not isinstance(record.get(self.output_field), str):
+            raise InvalidRequestError(f"no text in the field {self.output_field!r}. --output-field names another.")
+        request = request_of(record, ("prompt", "tools", "tool_choice", "chat_template_kwargs"))
+        return result(self.make_parser(**request).parse(record[self.output_field]), self.reasoning_key)
+
+
+@dataclass(frozen=True)
+class RecordConverter:
+    result_for: Callable[[dict[str, Any]], Any]
     result_field: str
 
     def __call__(self, line: bytes) -> Outcome:
@@ -50,18 +63,14 @@ class RecordParser:
         record = load_json(text)
         if not isinstance(record, dict):
             raise InvalidRequestError("a record must be a JSON object")
-        if not isinstance(record.get(self.output_field), str):
-            raise InvalidRequestError(f"no text in the field {self.output_field!r}. --output-field names another.")
         if self.result_field in record:
             raise InvalidRequestError(f"the field {self.result_field!r} is taken. --result-field names another.")
-        message = self.make_parser(**_request(record)).parse(record[self.output_field])
-        added = json_text({self.result_field: result(message, self.reasoning_key)})
+        added = json_text({self.result_field: self.result_for(record)})
         return f"{_as_written(text)[:-1]}, {added[1:]}"
 
 
-def _request(record: dict[str, Any]) -> dict[str, Any]:
+def request_of(record: dict[str, Any], names: tuple[str, ...]) -> dict[str, Any]:
     """The fields that override flags. Tables write null for a missing one, and often a nested one as JSON text."""
-    names = ("prompt", "tools", "tool_choice", "chat_template_kwargs")
     request = {name: record[name] for name in names if record.get(name) is not None}
     for name in ("tools", "chat_template_kwargs"):
         if isinstance(request.get(name), str):
@@ -81,14 +90,14 @@ def _as_written(record: str) -> str:
     return visible(record.replace("\t", " ").replace("\r", " ").lstrip())  # raw, those two are only layout
 
 
-def parse_records(file: io.BufferedReader, parse_line: RecordParser, jobs: int) -> None:
+def convert_records(file: io.BufferedReader, convert: RecordConverter, jobs: int) -> None:
     faults = 0
     with contextlib.ExitStack() as stack:
-        outcomes: Iterator[Outcome] = map(parse_line, file)
+        outcomes: Iterator[Outcome] = map(convert, file)
         if jobs > 1:
             from .workers import map_lines  # multiprocessing would slow every start
 
-            outcomes = stack.enter_context(map_lines(parse_line, file, jobs))
+            outcomes = stack.enter_context(map_lines(convert, file, jobs))
         advance = stack.enter_context(_progress(file))
         for number, outcome in enumerate(outcomes, 1):
             if outcome.record:
@@ -112,5 +121,5 @@ def _progress(file: io.BufferedReader) -> Iterator[Callable[[int], None]]:
 
     columns = (*Progress.get_default_columns(), DownloadColumn())
     with Progress(*columns, console=Console(stderr=True), redirect_stdout=False) as bar:
-        task = bar.add_task("Parsing", total=os.fstat(file.fileno()).st_size if file.seekable() else None)
+        task = bar.add_task("Reading", total=os.fstat(file.fileno()).st_size if file.seekable() else None)
         yield lambda size: bar.advance(task, size)

@@ -21,6 +21,10 @@ def visible(text: str) -> str:
     return _UNSAFE.sub(lambda found: json.dumps(found[0])[1:-1], text)
 
 
+def one_line(text: str) -> str:
+    return visible(text).replace("\n", "\\n")
+
+
 def json_text(value: Any, indent: int | None = None) -> str:
     return visible(json.dumps(value, ensure_ascii=False, indent=indent))
 
@@ -34,9 +38,9 @@ def result(message: Message, reasoning_key: str) -> dict[str, Any]:
     return message.to_openai(reasoning_key) | ending(message)
 
 
-def write_line(text: str) -> None:
+def write_line(text: str, end: str = "\n") -> None:
     """Writes at once and in full, as UTF-8 whatever the locale."""
-    rest = memoryview(f"{text}\n".encode())
+    rest = memoryview((text + end).encode("utf-8", "surrogatepass"))
     with interrupt_deferred():
         while rest:  # an unbuffered stdout may take only a part
             rest = rest[sys.stdout.buffer.write(rest) :]

@@ -1,0 +1,51 @@
+"""`reasoning-parsers check`."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+
+import click
+
+from .. import registry
+from .options import load_tokenizer, plugin_options
+from .reading import read_file
+from .writing import one_line, write_line
+
+
+@click.command()
+@click.argument("grammar")
+@click.option("--corpus", metavar="FILE", help="Outputs and their messages. By default, the .corpus beside GRAMMAR.")
+@click.option("--model", metavar="NAME|PATH", help="The model whose chat template and tokens it must fit.")
+@click.option("--chat-template", metavar="FILE", help="The chat template that it must fit.")
+@click.option("--examples", type=click.IntRange(1), default=100, metavar="N", show_default=True, help="For a property.")
+@plugin_options
+def check(grammar: str, corpus: str | None, model: str | None, chat_template: str | None, examples: int) -> None:
+    """Test a grammar: its properties, its corpus, and its fit to a model.
+
+    GRAMMAR is a .grammar file or a parser's name.
+    """
+    from .. import checking  # it needs an extra
+    from ..probes import Template
+
+    tokenizer = load_tokenizer(model) if model else None
+    is_file = os.path.isfile(grammar)
+    pair = registry.resolve(Path(grammar) if is_file else grammar, tokenizer)
+    template = Template.of(tokenizer or "")
+    if chat_template:
+        template = template._replace(text=read_file(chat_template))
+    if corpus is None and is_file and (beside := Path(grammar).with_suffix(".corpus")).exists():
+        corpus = str(beside)
+    sections = [
+        checking.against_corpus(pair, corpus),
+        checking.against_template(pair, template) if model or chat_template else (),
+        checking.against_tokens(pair, tokenizer) if model else (),
+        checking.properties(pair, examples),
+    ]
+    failed = 0
+    for finding in (finding for section in sections for finding in section):
+        failed += finding.verdict == "FAIL"
+        lines = [f"{finding.verdict:4}  {finding.subject}", *(f"        {detail}" for detail in finding.details)]
+        write_line("\n".join(map(one_line, lines)))
+    if failed:
+        raise click.ClickException(f"{failed} {'check' if failed == 1 else 'checks'} failed.")
