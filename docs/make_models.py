@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from reasoning_parsers import Grammar, GrammarError, registry
+from reasoning_parsers import Grammar, GrammarError, InvalidRequestError, Parser, registry
 from reasoning_parsers.corpus import read_corpus
 from reasoning_parsers.grammar.files import built_in_files, shape_of
 from reasoning_parsers.grammar.pairs import Pair
@@ -28,15 +28,16 @@ lead to one family as a reasoning parser and to another as a tool parser, as `qw
 - **Switch** lists the `chat_template_kwargs` that change this. The prompt overrides them, so pass it where you can.
 - **Cut** says whether a call that opens inside reasoning ends the reasoning. Where it "pauses", the reasoning
   goes on after the call.
+- **Constrained** says whether [`tool_constraint`](tool-constraints.md) can force the family's calls.
 
 The notes under each family say where a server means something else by a name. "Unchecked" marks what no chat template
 or server's source confirms.
 
-| Family | Models | Reasoning parser | Tool parser | Starts | Switch | Cut |
-| --- | --- | --- | --- | --- | --- | --- |"""
+| Family | Models | Reasoning parser | Tool parser | Starts | Switch | Cut | Constrained |
+| --- | --- | --- | --- | --- | --- | --- | --- |"""
 FROM_TOKENIZER = (
     "| [hf](response-template.md) | Any whose tokenizer has a `response_template` | `hf`, `response_template` "
-    "| `hf`, `response_template` | as the template says | | |"
+    "| `hf`, `response_template` | as the template says | | | as the template allows |"
 )
 PAIRS = """
 ## Pairs
@@ -84,10 +85,20 @@ def reasoning_cells(shape: Shape) -> list[str]:
     return ["inside" if shape.start.inside else "outside", ", ".join(map(code, switches)), cut]
 
 
+def is_constrained(grammar: Grammar) -> bool:
+    types = ("string", "integer", "boolean", "array", "object")
+    tool = {"name": "f", "parameters": {"properties": {name: {"type": name} for name in types}}}
+    try:
+        return Parser(grammar, tools=[tool], tool_choice="required").tool_constraint("xgrammar") is not None
+    except InvalidRequestError:
+        return False
+
+
 def summary(grammar: Grammar) -> str:
     names = [", ".join(map(code, names)) for names in (grammar.reasoning_names, grammar.tool_names)]
     reasoning = reasoning_cells(shape_of(grammar, {})) if grammar.reasoning_names else ["", "", ""]
-    return row([f"[{grammar.name}](#{grammar.name})", prose(grammar.model), *names, *reasoning])
+    constrained = "" if not grammar.tool_names else "yes" if is_constrained(grammar) else "**no**"
+    return row([f"[{grammar.name}](#{grammar.name})", prose(grammar.model), *names, *reasoning, constrained])
 
 
 def refusals(grammars: list[Grammar]) -> Iterator[str]:

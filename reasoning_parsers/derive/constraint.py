@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import json
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
@@ -65,7 +66,13 @@ def tool_constraint(
 def _blaming(name: str) -> Iterator[None]:
     try:
         yield
-    except (ValueError, TypeError, AttributeError, RecursionError) as error:  # a schema may hold anything anywhere
+    except (
+        ValueError,
+        TypeError,
+        AttributeError,
+        RecursionError,
+        re.error,
+    ) as error:  # a schema may hold anything anywhere
         raise InvalidRequestError(f"cannot constrain the tool {name!r} in this format: {error}", "tools") from error
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import html
 import itertools
 import re
@@ -17,7 +18,7 @@ from ..structured_output.schema import Schema, inlined_size
 from ..tools import STRING, Types
 from ..tools import Schema as Place
 from .constraint_form import Data, Node, Run, either, listed, none_of, optional, row
-from .constraint_schema import Parameters, only, string_pattern
+from .constraint_schema import Parameters, bounds, only, string_pattern
 from .draft import read_arguments
 from .spellings import notate
 
@@ -151,6 +152,7 @@ class ToolCalls:
                     text = self._text(option, barred, str(after[0]), types, rivals, hole in self.notation.entities)
                     found.append(row(before, text, after[1:]))
                 else:
+                    barred += ("&quot;", "&#") * (hole in self.notation.entities)  # they could undo JSON's quoting
                     value = self._elements(expr, option, place) if isinstance(expr, Element) else None
                     value = self._literal(option.get("whole", option), "JSON", barred) if value is None else value
                     found.append(row(before, value, after))
@@ -178,28 +180,26 @@ class ToolCalls:
 
     def _elements(self, expr: Element, option: Schema, place: Place) -> Node | None:
         """A list or an object as child elements. None where only JSON text is sure to read back."""
-        inner = replace(self, depth=self.depth + 1)
-        if place.types() - {"null"} not in ({"array"}, {"object"}) or not self._is_small(option):
+        inner, types = replace(self, depth=self.depth + 1), place.types()
+        if types & {"array", "object"} != {option["type"]} or not self._is_small(option):
             return None
-        try:
-            if option["type"] == "object":
+        may_be_empty = "string" not in types  # or else it would read as one
+        with contextlib.suppress(ValueError):
+            if option["type"] == "array":
+                only(option, "items", "minItems", "maxItems")
+                item = inner._argument(expr, self.notation.item, option.get("items"), place.item(0))
+                least, most = bounds(option, "minItems", "maxItems")
+                return listed(item, "", max(least, 1 - may_be_empty), most) if most != 0 else None
+            if may_be_empty or option.get("required"):
                 return self._members(option, lambda k, node: inner._argument(expr, k, node, place.member(k or "")), "")
-            only(option, "items", "minItems", "maxItems")
-            item = inner._argument(expr, self.notation.item, option.get("items"), place.item(0))
-            return (
-                listed(item, "", option.get("minItems", 0), option.get("maxItems"))
-                if "array" == option["type"]
-                else None
-            )
-        except ValueError:
-            return None
+        return None
 
     def _is_small(self, option: Schema) -> bool:
         size = inlined_size(self.parameters.whole(option))
         return self.depth < _MOST_DEPTH and size is not None and size <= _MOST_SUBSCHEMAS
 
     def _literal(self, node: Any, style: str, barred: tuple[str, ...] = ()) -> Node:
-        """A value as JSON, as PYTHON or in BRACES. The last two are read in JSON's spelling too, which does the rest."""
+        """A value as JSON, as PYTHON or in BRACES. All three are read in JSON's spelling, which does the rest."""
         try:
             return either(self._spelled(option, style, barred) for option in self.parameters.options(node))
         except ValueError:
@@ -232,9 +232,7 @@ class ToolCalls:
             only(option, "items", "minItems", "maxItems")
             if not isinstance(option.get("items", {}), dict):
                 raise ValueError("`items` that is no object")
-            return row(
-                "[", listed(value(option.get("items")), comma, option.get("minItems", 0), option.get("maxItems")), "]"
-            )
+            return row("[", listed(value(option.get("items")), comma, *bounds(option, "minItems", "maxItems")), "]")
         if kind == "object" and (self._is_small(option) or (quote and not self.depth)):
             return row("{", self._members(option, member, comma), "}")
         return self.parameters.json(option, barred)

@@ -1,4 +1,4 @@
-"""The form in which a constraint is derived, and its two writers. A plain `str` is markup, and may hold added tokens."""
+"""The form in which a constraint is derived, and its two writers. A plain `str` is markup, with its added tokens."""
 
 from __future__ import annotations
 
@@ -57,7 +57,7 @@ Node = str | Data | Json | Run | Loop | Either | tuple["Node", ...]
 def row(*items: Node) -> tuple[Node, ...]:
     """The items in order: flat, and with neighbouring markup joined."""
     found: list[Node] = []
-    for item in (part for item in items for part in (row(*item) if isinstance(item, tuple) else [item]) if part):
+    for item in (part for each in items for part in (row(*each) if isinstance(each, tuple) else [each]) if part):
         if isinstance(item, str) and found and isinstance(found[-1], str):
             found[-1] += item
         else:

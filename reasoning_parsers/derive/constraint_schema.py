@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import copy
+import itertools
 import json
 import re
 from collections.abc import Iterator
 from typing import Any
 
-from ..structured_output.features import _KEYWORDS as KEYWORDS
-from ..structured_output.features import REGEX_ATOM, Gaps, unenforced, without_anchors
+from ..structured_output.features import KEYWORDS, REGEX_ATOM, XGRAMMAR_GAPS, without_anchors
 from ..structured_output.schema import Schema, resolve, subschemas
 from ..structured_output.spec import Spec
-from ..tools import ANY
 from ..tools import Schema as Place
 from .constraint_form import Json, none_of
 
@@ -41,14 +40,6 @@ _FORMATS = {
 }
 
 
-def _check_format(schema: Schema) -> None:
-    if schema.get("format", "date") not in _FORMATS and schema.get("type") not in ("integer", "number"):
-        raise unenforced(f"the `format` {schema['format']!r}")
-
-
-XGRAMMAR_GAPS = Gaps({"propertyNames", "patternProperties"}, [], _check_format)
-
-
 class Parameters:
     """One tool's schema, with every `$ref` pointing into `definitions`, so that any part can stand alone."""
 
@@ -56,17 +47,26 @@ class Parameters:
         Spec.of("json", schema).check()
         self.place, self._for_xgrammar = Place(schema, schema), for_xgrammar
         root = copy.deepcopy(schema or {"properties": {}})
-        referring = [node for node in subschemas(root) if "$ref" in node]
-        names = {reference: f"d{n}" for n, reference in enumerate(dict.fromkeys(node["$ref"] for node in referring))}
-        self._definitions = {"$defs": {name: resolve(reference, root) for reference, name in names.items()}}
-        for node in referring:
-            node["$ref"] = f"#/$defs/{names[node['$ref']]}"
+        nodes = subschemas(root)
+        targets = {node["$ref"]: resolve(node["$ref"], root) for node in nodes if "$ref" in node}
+        names = {reference: f"d{n}" for n, reference in enumerate(targets)}
+        self._definitions = {"$defs": {names[reference]: target for reference, target in targets.items()}}
+        # A tool has no use for a key that it does not name. Where objects combine, each may name only some.
+        combines = any("oneOf" in node or len(node.get("allOf", ())) > 1 for node in nodes)
+        for node in nodes:
+            names_all = node.get("properties") and {*node.get("required", ())} <= {*node["properties"]}
+            if names_all and not node.keys() & _BRANCHING and (node is root or not combines):
+                node.setdefault("additionalProperties", False)
+            if "$ref" in node:
+                node["$ref"] = f"#/$defs/{names[node['$ref']]}"
+            if for_xgrammar and node.get("format") in ("date", "date-time") and "pattern" not in node:
+                node["pattern"] = f"^{_FORMATS[node.pop('format')]}$"  # its own has 31 days in every month
         for keyword in ("$defs", "definitions", "$id", "$schema"):
             root.pop(keyword, None)
+        if root.get("properties") == {} and not root.get("required"):
+            root.setdefault("additionalProperties", False)
         if not root.keys() & _BRANCHING:
             root["type"] = "object"
-            if "properties" in root and {*root.get("required", ())} <= {*root["properties"]}:
-                root.setdefault("additionalProperties", False)  # a tool has no use for an argument it does not name
         elif self.place.types() != {"object"}:
             raise ValueError("parameters that may be no object")
         self.root = root
@@ -113,20 +113,14 @@ class Parameters:
             XGRAMMAR_GAPS.check(self.whole({keyword: node[keyword]}))
         for option in [resolve(node["$ref"], self._definitions)] if keyword == "$ref" else node[keyword]:
             for branch in self._branches(option):
-                if (
-                    any(rest.get(key, value) != value for key, value in branch.items())
-                    or (
-                        "additionalProperties" in rest | branch
-                        and ("properties" in rest) + ("properties" in branch) == 1
-                    )
-                    and rest.keys() & _OF_TYPE["object"]
-                ):
+                both_objects = all(part.keys() & _OF_TYPE["object"] for part in (rest, branch))
+                if both_objects or any(rest.get(key, value) != value for key, value in branch.items()):
                     raise ValueError(f"`{keyword}` together with `{min(rest)}`")
                 yield from self._branches(rest | branch)
 
 
 def _type_of(value: Any) -> str:
-    return min(Place({"const": value}, None).types(), key=lambda kind: (kind != "number", kind not in ANY))
+    return max(Place({"const": value}, None).types())  # a float is a "number", and no "integer"
 
 
 def only(option: Schema, *keywords: str) -> None:
@@ -134,10 +128,22 @@ def only(option: Schema, *keywords: str) -> None:
         raise ValueError(f"`{min(others)}`")
 
 
+def bounds(option: Schema, lower: str, upper: str) -> tuple[int, int | None]:
+    least, most = option.get(lower, 0), option.get(upper)
+    if (
+        type(least) is not int
+        or type(most) not in (int, type(None))
+        or not 0 <= least <= (least if most is None else most)
+    ):
+        raise ValueError(f"a `{lower}` and `{upper}` that no value fits")
+    return least, most
+
+
 def string_pattern(option: Schema, unsafe: set[str]) -> str:
     """What a string with limits must match. xgrammar cannot bar a marker from a regex, so its first character goes."""
     if option.keys() <= {"type", "minLength", "maxLength"}:
-        return f"{none_of(unsafe)}{{{int(option.get('minLength', 0))},{option.get('maxLength', '')}}}"
+        least, most = bounds(option, "minLength", "maxLength")
+        return f"{none_of(unsafe)}{{{least},{'' if most is None else most}}}"
     only(option, "pattern" if "pattern" in option else "format")
     pattern = option["pattern"] if "pattern" in option else _FORMATS.get(option["format"])
     if pattern is None:
@@ -154,6 +160,6 @@ def string_pattern(option: Schema, unsafe: set[str]) -> str:
         return re.sub(r"\\.", lambda found: {r"\d": "0-9", r"\w": "A-Za-z0-9_"}.get(found[0], found[0]), atom)
 
     atoms = REGEX_ATOM.findall(without_anchors(pattern))
-    if ("(", "?") in zip(atoms, atoms[1:], strict=False):
+    if ("(", "?") in itertools.pairwise(atoms):
         raise ValueError(f"`(?` in the `pattern` {pattern!r}")
     return f"({''.join(map(narrow, atoms))})"

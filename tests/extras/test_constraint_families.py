@@ -1,0 +1,193 @@
+"""Every family's constraint, on both back ends, against the renderer, the parser and a JSON Schema validator."""
+
+import functools
+import json
+import random
+
+import jsonschema
+import numpy as np
+import pytest
+from toy_tokenizers import byte_level, encode, with_markers
+
+from reasoning_parsers import InvalidRequestError, Parser, registry
+from reasoning_parsers.derive.alternatives import markers
+from reasoning_parsers.grammar.expressions import written
+from reasoning_parsers.grammar.files import built_in_files, shape_of
+from reasoning_parsers.structured_output import Request, StructuredOutputManager
+
+BACKENDS = ["guidance", "xgrammar"]
+FAMILIES = {g.name: g for g in map(registry.built_in, built_in_files()) if g.tool_names}
+EOS = "<|stop|>"
+
+
+def object_of(properties, required=(), **more):
+    return {"type": "object", "properties": properties, "required": list(required), **more}
+
+
+def tools_of(schemas):
+    return [{"type": "function", "function": {"name": name, "parameters": s}} for name, s in schemas.items()]
+
+
+SCHEMAS = {
+    "get": object_of(
+        {
+            "city": {"type": "string"},
+            "days": {"type": "integer", "minimum": 1, "maximum": 9},
+            "unit": {"enum": ["C", "F"]},
+        },
+        ["city"],
+    ),
+    "get_plan": object_of(
+        {
+            "fast": {"type": "boolean"},
+            "stop": {"$ref": "#/$defs/stop"},
+            "tags": {"type": "array", "items": {"type": "string"}, "maxItems": 2},
+            "note": {"anyOf": [{"type": "string", "maxLength": 4}, {"type": "null"}]},
+            "v": {"const": 2},
+        },
+        **{"$defs": {"stop": object_of({"km": {"type": "number"}, "by": {"enum": ["bus", None]}}, ["km"])}},
+    ),
+    "update": {},
+}
+TOOLS = tools_of(SCHEMAS)
+VALID = [
+    ("get", {"city": 'Zürich <b>\n"x"', "days": 3, "unit": "C"}),
+    ("get_plan", {"fast": True, "stop": {"km": 1.5, "by": None}, "tags": ["a", "</b>"], "note": "hi", "v": 2}),
+    ("get_plan", {"note": None}),
+    ("update", {}),
+]
+WRONG = [
+    ("got", {"city": "Oslo"}),
+    ("get", {}),
+    ("get", {"city": "Oslo", "days": "many"}),
+    ("get", {"city": "Oslo", "days": 10}),
+    ("get", {"city": "Oslo", "unit": "K"}),
+    ("get_plan", {"stop": {"km": "far"}}),
+    ("get_plan", {"note": "too long"}),
+    ("update", {"x": 1}),
+]
+
+
+def message(*calls, **fields):
+    return {"tool_calls": [{"name": name, "arguments": arguments} for name, arguments in calls], **fields}
+
+
+@functools.cache
+def tokenizer_for(family, added):
+    marked = with_markers(FAMILIES[family]).get_added_tokens_decoder().values() if added else ()
+    return byte_level([EOS, *(token.content for token in marked)])
+
+
+class Rig:
+    """A constraint that is compiled once. Its turn starts where reasoning has ended."""
+
+    def __init__(self, family, backend, added, tools=TOOLS, choice="required", parallel=True):
+        self.tokenizer = tokenizer = tokenizer_for(family, added)
+        self.eos = tokenizer.token_to_id(EOS)
+        self.shape = shape_of(FAMILIES[family], {})
+        self.make = functools.partial(Parser, FAMILIES[family], tokenizer, prompt=self.prompt(family))
+        self.parser = self.make(tools=tools, tool_choice=choice)
+        self.manager = StructuredOutputManager(tokenizer, backend, eos_token_ids=self.eos)
+        self.request = Request("r", [], self.parser.tool_constraint(backend, parallel))
+        self.manager.grammar_init(self.request)
+        self.matcher = self.request.wait()
+
+    @staticmethod
+    def prompt(family):
+        shape = shape_of(FAMILIES[family], {})
+        return written(shape.thoughts[0].closer) if shape.start.inside else None
+
+    def accepts(self, text):
+        ids = [*encode(self.tokenizer, text), self.eos]
+        return self.matcher.validate_tokens(ids) == ids
+
+    def walk(self, rng, limit=1500):
+        """The ids of a random turn, or None where it is too long. It now and then tries markup, or to close a value."""
+        ids, wish = [], []
+        while len(ids) < limit:
+            mask = self.manager.grammar_bitmask({"r": self.request}, ["r"])
+            bits = np.unpackbits(mask.view("uint8"), bitorder="little")[: self.tokenizer.get_vocab_size()]
+            allowed = np.flatnonzero(bits)
+            assert len(allowed), f"a dead end after {self.tokenizer.decode(ids, False)!r}"
+            if bits[self.eos] and (len(allowed) == 1 or rng.random() < (0.5 if len(allowed) < 50 else 0.05)):
+                break
+            if not (wish and bits[wish[0]]):
+                wish = list(rng.choice(self.wishes)) if len(allowed) > 9 and rng.random() < 0.7 else []
+            token = wish.pop(0) if wish and bits[wish[0]] else int(rng.choice(allowed))
+            if token != self.eos:
+                assert self.matcher.accept_tokens([token])
+                ids.append(token)
+        self.matcher.rollback(len(ids))
+        return ids if len(ids) < limit else None
+
+    @functools.cached_property
+    def wishes(self):
+        ids = encode(self.tokenizer, self.make(tools=TOOLS).render(message(VALID[0])))
+        starts = [n for n, token in enumerate(ids) if not self.tokenizer.decode([token], False).isalnum()]
+        return [ids[n : n + 40] for n in [0, *starts]] + [encode(self.tokenizer, text) for text in "\"',]})"]
+
+    @functools.cached_property
+    def stop(self):
+        """The end token that is also a call's closer, if any. It is what the model samples where the mask may end."""
+        text = self.make(tools=TOOLS).render(message(VALID[0]))
+        return next((end for end in markers(self.shape.end) if text.endswith(end)), "")
+
+    def check_walks(self, count, schemas=SCHEMAS):
+        """The calls of each walk that reached the end."""
+        rng, found = random.Random(1), []
+        for ids in [ids for ids in (self.walk(rng) for _ in range(count)) if ids is not None]:
+            text = self.tokenizer.decode(ids, False)
+            if self.stop and not text.endswith(tuple(markers(self.shape.end))):
+                text, ids = text + self.stop, ids + encode(self.tokenizer, self.stop)
+            read = self.parser.parse(text, ids)
+            assert read.problems == [], text
+            for call in read.tool_calls:
+                assert call.complete, text
+                validator = jsonschema.Draft202012Validator(
+                    schemas[call.name], format_checker=jsonschema.FormatChecker()
+                )
+                assert not list(validator.iter_errors(json.loads(call.arguments))), text
+            found.append(read.tool_calls)
+        assert len(found) >= 0.7 * count
+        return found
+
+
+@pytest.mark.parametrize("added", [True, False], ids=["added", "ordinary"])
+@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize("family", FAMILIES)
+class TestEveryFamily:
+    def test_required(self, family, backend, added):
+        rig = Rig(family, backend, added)
+        for calls in [*([call] for call in VALID), VALID]:
+            assert rig.accepts(text := rig.parser.render(message(*calls))), text
+        for call in WRONG:
+            writer = rig.make(tools=TOOLS if call[0] in SCHEMAS else None)
+            assert not rig.accepts(text := writer.render(message(call))), text
+        assert not rig.accepts("") and not rig.accepts("Hello.")
+        assert all(rig.check_walks(8))
+
+    def test_auto(self, family, backend, added):
+        rig = Rig(family, backend, added, choice="auto")
+        render = rig.parser.render
+        assert rig.accepts(text := render({"content": "A < b, or [c] and {d}."})), text
+        assert rig.accepts(text := render(message(*VALID[:2]))), text
+        assert not rig.accepts(render(message(WRONG[2])))
+        try:
+            valid, wrong = (render(message(call, content="Let me see.")) for call in (VALID[0], WRONG[2]))
+        except InvalidRequestError as error:
+            assert "must begin the content" in str(error)
+        else:
+            assert rig.accepts(valid), valid
+            assert not rig.accepts(wrong)
+        rig.check_walks(4)
+
+    def test_one_named_call(self, family, backend, added):
+        rig = Rig(family, backend, added, choice={"type": "function", "function": {"name": "get"}}, parallel=False)
+        assert rig.accepts(rig.parser.render(message(VALID[0])))
+        assert not rig.accepts(rig.parser.render(message(VALID[0], VALID[0])))
+        assert not rig.accepts(rig.parser.render(message(VALID[1])))
+
+    def test_none(self, family, backend, added):
+        rig = Rig(family, backend, added, choice="none")
+        assert rig.accepts(rig.parser.render({"content": "Hello."}))
+        assert not rig.accepts(rig.make(tools=TOOLS).render(message(VALID[0])))

@@ -1,0 +1,112 @@
+"""Deriving a constraint, which needs no back end. tests/extras runs what is derived."""
+
+import copy
+import runpy
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from toy_tokenizers import byte_level
+
+from reasoning_parsers import Grammar, InvalidRequestError, Parser, ParserManager, registry
+from reasoning_parsers.grammar.files import built_in_files
+
+MODELS_PAGE = runpy.run_path(str(Path(__file__).parent.parent / "docs" / "make_models.py"))
+TOOLS = [{"name": "f", "parameters": {"properties": {"a": {"type": "string"}}}}]
+
+
+def constraint(family, schema, name="f", key="v"):
+    tools = [{"name": name, "parameters": {"type": "object", "properties": {key: schema}}}]
+    return Parser(family, tools=tools).tool_constraint("xgrammar")
+
+
+def test_at_least_nine_in_ten_tool_families_are_constrained():
+    families = [grammar for grammar in map(registry.built_in, built_in_files()) if grammar.tool_names]
+    assert sum(map(MODELS_PAGE["is_constrained"], families)) >= 0.9 * len(families) > 40
+
+
+def test_the_models_page_marks_a_family_that_is_not():
+    # A name of one letter cannot be told from this format's opener.
+    grammar = Grammar('%tool odd\ncall = "<call>" NAME "f" ARGS "</call>"')
+    assert MODELS_PAGE["summary"](grammar).endswith("| **no** |")
+
+
+@pytest.mark.parametrize("tools", [None, []])
+@pytest.mark.parametrize("choice", ["auto", "none"])
+def test_no_tools_is_no_constraint(tools, choice):
+    assert Parser("hermes", tools=tools, tool_choice=choice).tool_constraint("xgrammar") is None
+
+
+@pytest.mark.parametrize(
+    ("terms", "backend", "cause"),
+    [
+        ({"tool_choice": "required"}, "xgrammar", "at least one tool"),
+        ({"tool_choice": "required", "tools": []}, "xgrammar", "at least one tool"),
+        ({"tool_choice": {"type": "function", "function": {"name": "g"}}, "tools": TOOLS}, "xgrammar", "'g'"),
+        ({"tools": TOOLS}, "outlines", "'outlines'"),
+        ({"tools": TOOLS}, "guidance", "tokenizer"),
+    ],
+)
+def test_a_bad_request_is_named(terms, backend, cause):
+    with pytest.raises(InvalidRequestError, match=cause):
+        Parser("hermes", **terms).tool_constraint(backend)
+
+
+def test_a_parser_with_no_tool_half_is_refused():
+    with pytest.raises(InvalidRequestError, match="no tool half"):
+        ParserManager.get_parser("qwen3")(tools=TOOLS).tool_constraint("xgrammar")
+
+
+@pytest.mark.parametrize(
+    ("family", "schema", "cause"),
+    [
+        ("hermes", {"type": "array", "uniqueItems": True}, "uniqueItems"),
+        ("pythonic", {"type": "integer", "multipleOf": 3}, "multipleOf"),
+        ("hermes", {"$ref": "other.json"}, "must point into the schema"),
+        ("hermes", {"enum": []}, "empty list"),
+        ("glm47", {"type": "string", "not": {"const": "a"}}, "`not`"),
+        ("glm47", {"type": "string", "format": "colour"}, "colour"),
+        ("glm47", {"type": "string", "pattern": "<.*"}, "may begin markup"),
+        ("glm47", {"type": "string", "pattern": "(?=a)b"}, r"`\(\?`"),
+        ("glm47", {"type": "string", "pattern": "[z-a]"}, "z-a"),
+        ("glm47", {"type": "string", "minLength": 3, "maxLength": 2}, "no value fits"),
+        ("glm47", {"type": "string", "maxLength": "2}|.{9"}, "maxLength"),
+        ("glm47", {"const": "a</arg_value>"}, "would not read back"),
+        ("glm47", {"enum": ["1", 2]}, "would not read back"),
+        ("glm47", {"type": ["string", "integer"], "maxLength": 2, "minimum": 5}, "another type"),
+    ],
+)
+def test_what_cannot_be_enforced_is_named(family, schema, cause):
+    with pytest.raises(InvalidRequestError, match=f"the tool 'f'.*{cause}"):
+        constraint(family, schema)
+
+
+def test_a_name_or_key_that_a_format_cannot_hold_is_named():
+    with pytest.raises(InvalidRequestError, match="its name would not read back"):
+        constraint("qwen3_coder", {}, name="a>b")
+    with pytest.raises(InvalidRequestError, match="the key 'a=b'"):
+        constraint("pythonic", {}, key="a=b")
+
+
+def test_added_tokens_are_named_in_markup_and_not_in_data():
+    tokenizer = byte_level(["<tool_call>", "</tool_call>"])
+    parser = Parser("hermes", tokenizer, [{"name": "</tool_call>"}], "required")
+    grammar = parser.tool_constraint(parallel_tool_calls=False).grammar
+    assert grammar.count(f"<[{tokenizer.token_to_id('</tool_call>')}]>") == 1
+
+
+def test_the_tools_are_left_as_they_were():
+    schema = {"properties": {"a": {"$ref": "#/definitions/a"}}, "definitions": {"a": {"type": "integer"}}}
+    before = copy.deepcopy(schema)
+    assert Parser("hermes", tools=[{"name": "f", "parameters": schema}]).tool_constraint("xgrammar")
+    assert schema == before
+
+
+def test_deriving_imports_no_back_end():
+    code = (
+        "import sys; from reasoning_parsers import Parser;"
+        "assert Parser('hermes', tools=[{'name': 'f'}]).tool_constraint('xgrammar').structural_tag;"
+        "print({'xgrammar', 'llguidance', 'numpy', 'torch'} & set(sys.modules))"
+    )
+    assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "set()\n"
