@@ -5,11 +5,13 @@ Markup is held as the bytes of its marked text (engine/tokens.py), so an added t
 
 from __future__ import annotations
 
+import re
 from bisect import bisect_left
 from dataclasses import replace
 from functools import lru_cache
 from itertools import accumulate
 
+from ..derive.alternatives import as_written, markers
 from ..engine.gate import TAIL, Ending, Gate, gate_of
 from ..engine.machine import Options
 from ..engine.patterns import PUNCTUATION_LENGTH, Marker, searching, spell, starts
@@ -19,10 +21,11 @@ from ..grammar.shape import Block
 
 Ids = tuple[int, ...]
 NO_TEXT = b"\xff"  # UTF-8 never holds it, so it continues no markup
+_MARK = b"\xfe"  # nor this, which begins an added token: byte tokens could spell a surrogate
 
 
 def encode(text: str) -> bytes:
-    return text.encode(errors="surrogatepass")
+    return re.sub(rb"\xed(?=[\xa0-\xbf])", _MARK, text.encode(errors="surrogatepass"))
 
 
 def prefixes(data: bytes) -> list[bytes]:
@@ -39,7 +42,8 @@ class Markup:
         self.tokens = tokens
         self.machine = tokens.machine(options, splits=True)
         vocabulary = tokens.vocabulary
-        self._data = {n: vocabulary.bytes_of(n) for n in range(vocabulary.size) if n not in tokens.foreign}
+        pieces = enumerate(map(vocabulary.bytes_of, range(vocabulary.size)))
+        self._data = {n: data for n, data in pieces if n not in tokens.foreign and _MARK not in data}
         self._data |= {n: encode(text) for n, text in tokens.markers.items()}
         self._ids: dict[bytes, list[int]] = {}
         for token, data in self._data.items():
@@ -92,7 +96,7 @@ class Thought:
         self._markup, self._gate = markup, gate
         tokens, machine, shape = markup.tokens, markup.machine, markup.machine.shape
         self.opener = encode(written(block.opener)).rstrip()
-        closer = encode(written(block.closer)) if block.closer else b""
+        closer = encode(written(as_written(block.closer, avoid=markers(shape.end)))) if block.closer else b""
         self.closer, self.layout = closer.strip(), closer[len(closer.rstrip()) :]
         closers = [block.closer] if block.closer else []
         calls = [opener.expr for opener in machine.calls.openers()] if machine.calls else []

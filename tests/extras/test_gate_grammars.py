@@ -146,7 +146,8 @@ def test_a_budget_forces_the_closer(backend, tokenizer, budget):
     assert not run.takes(" a" * (budget + 1))
     run.write(" a" * budget)
     while not run.request.reasoning_ended:
-        assert commit(run.manager, run.request, allowed(run.row())[:1])
+        assert len(run.request.output_token_ids) < 20
+        assert commit(run.manager, run.request, [allowed(run.row())[0]])
     assert tokenizer.decode(run.request.output_token_ids, False) == f"<think>{' a' * budget}</think>"
     assert run.takes('\n\n{"a": 1}')
 
@@ -267,7 +268,7 @@ FAMILIES = [
 @every_spelling
 @pytest.mark.parametrize(("name", "prompt", "markup"), FAMILIES, ids=[family[0] for family in FAMILIES])
 def test_walks_parse_to_the_constrained_text_under_any_split_into_drafts(backend, tokenizer, name, prompt, markup):
-    reasoned = 0
+    reasoned, (word,) = 0, tokenizer.encode(" so").ids
     for seed in range(8):
         rng = random.Random(seed)
         single, split = (Run(backend, tokenizer, name, prompt, thinking_budget=seed * 4) for _ in range(2))
@@ -279,7 +280,9 @@ def test_walks_parse_to_the_constrained_text_under_any_split_into_drafts(backend
             row = expected[-1]
             likely = [token for token in alphabet if row[token // 32] >> token % 32 & 1]
             assert [token for token in alphabet if manager.validate_tokens(single.request, [token])] == likely
-            if not ahead or ahead[0] not in likely or rng.random() < 0.1:
+            if word in likely and word not in tokens:
+                ahead.insert(0, word)
+            elif not ahead or ahead[0] not in likely or rng.random() < 0.1:
                 token = rng.choice(likely if likely and rng.random() < 0.7 else allowed(row))
                 ahead = [token, *(script[script.index(token) + 1 :] if token in script else script)]
             tokens.append(ahead.pop(0))
