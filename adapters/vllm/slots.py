@@ -64,11 +64,6 @@ class ReasoningSlot(ReasoningParser):
         return self._gate.reasoning_end_str
 
     @property
-    def reasoning_end_token_ids(self) -> frozenset[int]:
-        closers = self._gate.reasoning_end_token_ids
-        return closers and closers | self.implicit_reasoning_end_token_ids
-
-    @property
     def implicit_reasoning_end_token_ids(self) -> frozenset[int]:
         return self._gate.implicit_reasoning_end_token_ids
 
@@ -80,9 +75,10 @@ class ReasoningSlot(ReasoningParser):
         """None, for vLLM to ask again with the history, only where a token could complete a marker of several."""
         earlier, gate = _Unseen(), self._gate
         offset, implicit = gate.find_reasoning_end(token_ids, earlier)
-        alone = gate.implicit_reasoning_end_token_ids if implicit else gate.reasoning_end_token_ids
-        if earlier.wanted and not (offset < len(token_ids) and token_ids[offset] in alone):
-            return None
+        if earlier.wanted:
+            alone = gate.reasoning_end_token_ids | gate.implicit_reasoning_end_token_ids
+            if offset == len(token_ids) or token_ids[offset] not in alone:
+                return None
         return ReasoningEnd(offset, implicit)
 
     def is_reasoning_end_streaming(self, input_ids: Sequence[int], delta_ids: Iterable[int]) -> bool:
