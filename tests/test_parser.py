@@ -207,3 +207,14 @@ def test_a_grammar_whose_only_block_has_a_condition():
     make = ParserManager.get_parser(grammar)
     assert make(chat_template_kwargs={"deep": True}).parse("<t>a</t>").reasoning == "a"
     assert make().parse("<t>a</t>").content == "<t>a</t>"
+
+
+def test_a_broken_string_in_brace_notation_is_kept_as_it_stands():
+    arguments = '{:<|"|>a\\\x01\n<|"|>}'
+    assert read("gemma4", f"<|tool_call>call:f{arguments}<tool_call|>")[2] == [("f", arguments, False)]
+
+
+def test_an_answer_closes_before_calls_that_are_text():
+    calls = "<|open|>tools<|sep|><|close|>tools<|sep|>"
+    text = f"R<|open|>response<|sep|>C<|close|>response<|sep|>{calls}"
+    assert read("kimi_k3", text, tool_choice="none") == ("R", "C" + calls, [], [])

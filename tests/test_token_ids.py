@@ -165,3 +165,17 @@ def test_needs_special_tokens_only_for_markers_inside_the_turn():
     tokenizer.add_special_tokens(["<|im_start|>", "<|im_end|>"])
     assert not Parser("qwen3", tokenizer).needs_special_tokens
     assert Parser("qwen3", byte_level(QWEN)).needs_special_tokens
+
+
+@both_kinds
+def test_a_tokenizer_that_is_written_in_python(build):
+    backend = build(QWEN)
+
+    class InPython:
+        added_tokens_decoder = backend.get_added_tokens_decoder()
+        eos_token_id = backend.token_to_id("<|im_end|>")
+        get_vocab = backend.get_vocab
+
+    ids = encode(backend, "<think>é 😀") + spell(backend, "</think>") + encode(backend, "</think>b c")
+    message = streamed(Parser("qwen3", InPython()), detokenize(backend, ids, skip_special=True))
+    assert essence(message) == ("é 😀</think>", "b c", [], [])

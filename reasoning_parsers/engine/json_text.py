@@ -130,10 +130,11 @@ class Scanner:
         else:
             stop = _string_body(self.quote)(buffer, position, end).end()
             stop = end if final and stop == position == end - 1 and buffer[stop] == "\\" else stop
+        is_json_string = self.quote == '"'
         if buffer.startswith(self.quote, stop, end):
             stop, self.quote = stop + len(self.quote), ""
         text = buffer[position:stop]
-        if _CONTROL.search(text):
+        if is_json_string and _CONTROL.search(text):
             text = _ESCAPE_OR_CONTROL.sub(lambda found: escaped(found[1]) if found[1] else found[0], text)
         write(text)
         return stop

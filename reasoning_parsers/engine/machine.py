@@ -13,7 +13,7 @@ from ..grammar.expressions import Choice, Expr, holes, written
 from ..grammar.shape import Block, Shape, union
 from .call_states import CallStates
 from .ending import Ending
-from .patterns import END_OF_OUTPUT, LINE, Marker, either, one_of, same, searching, spell, starts
+from .patterns import END_OF_OUTPUT, LINE, Marker, either, one_of, peek, same, searching, spell, starts
 from .states import Action, Hop, Place, Route, Stage
 from .walk import BARE, LOOSE
 
@@ -116,7 +116,13 @@ class Machine:
         return routes + self._strays()
 
     def _strays(self) -> list[Route]:
-        return _routes((block.closer for block in (*self.thoughts, *self._answers)), Action.STRAY)
+        routes = _routes((block.closer for block in (*self.thoughts, *self._answers)), Action.STRAY)
+        closers = union(*(block.closer for block in self._answers))
+        if closers and self.calls and not self.parses_calls and not self.in_messages:
+            # Calls are text here, but an answer that closes just before them has closed all the same.
+            closer, calls = Marker(closers), peek(either(opener.spelling for opener in self.calls.openers()))
+            routes.insert(0, Route.to(Hop(Action.MARKUP, opener=closer)).after(closer.spelling + calls, closer))
+        return routes
 
     def _block_place(self, block: Block, reasoning: bool) -> Place:
         def routes(stage: Stage) -> list[Route]:

@@ -6,8 +6,9 @@ import contextlib
 import json
 import re
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from ..errors import InvalidRequestError
 
@@ -18,21 +19,26 @@ _FALLBACK_BYTE = re.compile(r"<0x([0-9A-Fa-f]{2})>")
 _KNOWN_DECODERS = {"ByteLevel", "ByteFallback", "Metaspace", "Replace", "Fuse", "Strip"}
 
 _lock = threading.Lock()
+_python_tokenizers: WeakKeyDictionary[Any, Vocabulary] = WeakKeyDictionary()
 
 
 class Vocabulary:
     """A snapshot of a tokenizer's tokens. It holds no reference to the tokenizer. Get one with `Vocabulary.of`."""
 
-    def __init__(self, backend: Any, eos_id: int | None) -> None:
-        added = backend.get_added_tokens_decoder()
+    def __init__(
+        self,
+        added: Mapping[int, Any],
+        piece: Callable[[int], str | None],
+        decode: Callable[[str], bytes],
+        size: int,
+        eos_id: int | None,
+    ) -> None:
         self.added: dict[int, str] = {token_id: token.content for token_id, token in added.items()}
         self.special: frozenset[int] = frozenset(token_id for token_id, token in added.items() if token.special)
         self.eos_id = eos_id
-        # Tokens are read as they come, from the model inside the tokenizer: reading them all takes a quarter second.
-        self._piece: Callable[[int], str | None] = backend.model.id_to_token
-        self._decode = _piece_decoder(backend.decoder)
-        self.size: int = max(backend.get_vocab_size(with_added_tokens=False), max(added, default=-1) + 1)
-        while self._piece(self.size) is not None:  # the ids have gaps
+        self._piece, self._decode = piece, decode
+        self.size = max(size, max(added, default=-1) + 1)
+        while piece(self.size) is not None:  # the ids have gaps
             self.size += 1
         self.texts: dict[int, str] = {}  # of the ordinary tokens seen so far that are whole characters
         self.formats: dict[object, object] = {}  # a cache for tokens.py, which goes when the tokenizer does
@@ -40,7 +46,10 @@ class Vocabulary:
     @classmethod
     def of(cls, tokenizer: Any) -> Vocabulary:
         """The same object for as long as the tokenizer lives, gains no id and keeps its end token."""
-        backend = backend_of(tokenizer)
+        backend = getattr(tokenizer, "backend_tokenizer", None)
+        if backend is None and hasattr(tokenizer, "added_tokens_decoder"):
+            return cls._of_python_tokenizer(tokenizer)
+        backend = backend_of(tokenizer) if backend is None else backend
         eos_token = getattr(tokenizer, "eos_token", None)
         eos_id = None if eos_token is None else backend.token_to_id(str(eos_token))
         with _lock:
@@ -48,8 +57,23 @@ class Vocabulary:
             cache: dict[int | None, Vocabulary] = vars(backend).setdefault("_reasoning_parsers_vocabularies", {})
             known = cache.get(eos_id)
             if known is None or backend.id_to_token(known.size) is not None:
-                known = cache[eos_id] = cls(backend, eos_id)
+                # Tokens are read from the model as they come: reading them all would hold up the first request.
+                added, size = backend.get_added_tokens_decoder(), backend.get_vocab_size(with_added_tokens=False)
+                known = cls(added, backend.model.id_to_token, _piece_decoder(backend.decoder), size, eos_id)
+                cache[eos_id] = known
             return known
+
+    @classmethod
+    def _of_python_tokenizer(cls, tokenizer: Any) -> Vocabulary:
+        """Some models ship only a tokenizer written in Python, on tiktoken or SentencePiece."""
+        with _lock:
+            if tokenizer not in _python_tokenizers:
+                pieces = {token_id: piece for piece, token_id in tokenizer.get_vocab().items()}
+                is_byte_level = set(map(chr, _BYTE_LEVEL)) <= set(pieces.values())
+                decode = _decode_byte_level if is_byte_level else _replacing([("▁", " ")], True)
+                added, eos_id = tokenizer.added_tokens_decoder, tokenizer.eos_token_id
+                _python_tokenizers[tokenizer] = cls(added, pieces.get, decode, len(pieces), eos_id)
+            return _python_tokenizers[tokenizer]
 
     def text_of(self, token_id: int) -> str | None:
         """An ordinary token's text, where that is whole characters."""
@@ -91,8 +115,10 @@ def _piece_decoder(decoder: Any) -> Callable[[str], bytes]:
     replacements += [
         (step["pattern"]["String"], step["content"]) for step in steps if "String" in step.get("pattern", ())
     ]
-    has_fallback = "ByteFallback" in kinds
+    return _replacing(replacements, "ByteFallback" in kinds)
 
+
+def _replacing(replacements: list[tuple[str, str]], has_fallback: bool) -> Callable[[str], bytes]:
     def decode(piece: str) -> bytes:
         if has_fallback and (byte := _FALLBACK_BYTE.fullmatch(piece)):
             return bytes.fromhex(byte[1])
