@@ -1,0 +1,165 @@
+"""`detect`, `auto` and `check`, on chat templates. .ci/detect_cases.py measures detection on published ones."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+from otter import BLOCKS, FAULTS, GRAMMAR, TEMPLATE, run, saved, seeded
+from transformers import AutoTokenizer
+
+from reasoning_parsers import InvalidRequestError, Parser, ParserManager, detect, probes, sandbox
+
+SMOL = "HuggingFaceTB/SmolLM3-3B"
+OUTPUT = '<think>R</think><tool_call>{"name": "f", "arguments": {}}</tool_call>'
+RECORD = """'{"name": "' + call.function.name + '", "arguments": ' + call.function.arguments | tojson + '}'"""
+TAGGED = """'<tool_call>\n<function=' + call.function.name + '>\n' }}
+{%- for key, value in call.function.arguments.items() %}
+{{- '<parameter=' + key + '>GAP' + (value if value is string else value | tojson) + 'GAP</parameter>\n' }}
+{%- endfor %}{{- '</function>\n</tool_call>'"""
+
+
+def chatml(call="''", thought="''", opening="''"):
+    return (
+        "{%- for m in messages %}{{- '<|im_start|>' + m.role + '\n' }}"
+        f"{{%- if m.reasoning_content %}}{{{{- {thought} }}}}{{%- endif %}}{{{{- m.content }}}}"
+        f"{{%- for call in m.tool_calls or [] %}}{{{{- {call} }}}}{{%- endfor %}}"
+        "{{- '<|im_end|>\n' }}{%- endfor %}"
+        f"{{%- if add_generation_prompt %}}{{{{- '<|im_start|>assistant\n' + ({opening}) }}}}{{%- endif %}}"
+    )
+
+
+HERMES = f"'<tool_call>\n' + {RECORD} + '\n</tool_call>'"
+THOUGHT = "'<think>\n' + m.reasoning_content + '\n</think>\n\n'"
+SWITCHED = "'<think>\n\n</think>\n\n' if enable_thinking is false else "
+
+
+def names(source):
+    found = detect(source)
+    return found.reasoning_parser, found.tool_parser
+
+
+@pytest.fixture(scope="module")
+def smol():
+    return AutoTokenizer.from_pretrained(SMOL)
+
+
+@pytest.mark.parametrize(
+    ("template", "expected"),
+    [
+        (chatml(HERMES), (None, "hermes")),
+        (chatml(HERMES.replace(" | tojson", "")), (None, "hermes")),
+        (chatml(HERMES, THOUGHT, SWITCHED + "''"), ("qwen3", "hermes")),
+        (chatml(HERMES, THOUGHT, "'<think>\n'"), ("qwen3-thinking", "hermes")),
+        (chatml(TAGGED.replace("GAP", "\n"), THOUGHT, SWITCHED + "'<think>\n'"), ("qwen3_5", "qwen3_coder")),
+        (chatml(TAGGED.replace("GAP", "")), (None, "mimo")),
+        (chatml(f"'<batch>' + {HERMES} + '</batch>'"), (None, None)),
+        (TEMPLATE.replace("<|done|>", "<|end|>"), (None, None)),
+    ],
+    ids=["calls", "text arguments", "switch", "no switch", "tagged", "other layout", "unknown wrapper", "unknown"],
+)
+def test_the_names_follow_what_the_template_does(template, expected):
+    assert names(template) == expected
+
+
+def test_real_tokenizers(smol):
+    assert names(smol) == ("qwen3", "hermes")
+    assert "the prompt teaches" in detect(smol).reasons[1]
+    assert len(detect(smol).reasoning_runners_up) == 3
+    assert names(AutoTokenizer.from_pretrained("gpt2")) == (None, None)
+    assert run("detect", SMOL).stdout == "--reasoning-parser qwen3 --tool-call-parser hermes\n"
+    assert "there is no chat template" in run("detect", "gpt2", status=1).stderr
+
+
+@pytest.mark.parametrize("slots", [("auto", "auto"), ("auto", "hermes"), ("qwen3", "auto")])
+def test_auto_in_either_slot_renders_nothing_twice(smol, slots, monkeypatch):
+    detect(smol)
+    monkeypatch.setattr(probes, "render_all", lambda *_: pytest.fail("the result was not kept"))
+    message = ParserManager.get_parser(*slots)(smol).parse(OUTPUT)
+    assert (message.reasoning, message.content, [call.name for call in message.tool_calls]) == ("R", "", ["f"])
+
+
+def test_auto_leaves_out_a_half_that_is_not_detected():
+    tokenizer = SimpleNamespace(chat_template={"default": TEMPLATE, "tool_use": chatml(HERMES)})
+    message = Parser("auto", tokenizer).parse(OUTPUT)
+    assert (message.reasoning, message.content, len(message.tool_calls)) == ("", "<think>R</think>", 1)
+    with pytest.raises(InvalidRequestError, match=r"neither .* no grammar reads"):
+        Parser("auto", SimpleNamespace(chat_template=TEMPLATE))
+
+
+@pytest.mark.parametrize(
+    ("template", "cause"),
+    [
+        ("{{ raise_exception('no') }}", "TemplateError: no"),
+        ("{% if %}", "TemplateSyntaxError"),
+        ("{{ messages.append(1) }}", "SecurityError"),
+        ("{% macro f() %}{{ f() }}{% endmacro %}{{ f() }}", "RecursionError"),
+        ("{% for a in range(99999) %}{% for b in range(99999) %}{% endfor %}{% endfor %}", "too much time"),
+        ("{{ messages[0].content * 10**8 }}", "MemoryError"),
+        ("{{ messages[0].content * 10**4 }}", "too much text"),
+        ("x" * (sandbox.CHARACTERS + 1), "more than 1,000,000"),
+        (SMOL, "does not write the user's message"),
+    ],
+    ids=lambda value: value[:20],
+)
+def test_a_bad_template_gives_none_and_the_cause(template, cause):
+    assert names(template) == (None, None)
+    assert cause in detect(template).reasons[0]
+
+
+def test_a_template_cannot_drive_the_terminal(tmp_path):
+    template = saved(tmp_path / "a.jinja", "{{ raise_exception('\x1b[2J') }}")
+    for command in (("detect", template), ("check", "hermes", "--examples", 1, "--chat-template", template)):
+        output = run(*command, status=1).output
+        assert "\\u001b[2J" in output
+        assert "\x1b" not in output
+
+
+def check(tmp_path, grammar, template=TEMPLATE, status=1):
+    files = saved(tmp_path / "a.grammar", grammar), "--chat-template", saved(tmp_path / "a.jinja", template)
+    return run("check", *files, "--examples", 1, status=status).stdout
+
+
+@pytest.mark.parametrize(
+    ("fault", "probe"),
+    [*zip(FAULTS, ["reasoning and an answer", "a call", "a call", "where a turn starts"], strict=True)],
+)
+def test_the_template_catches(tmp_path, fault, probe):
+    assert f"FAIL  template: {probe}\n" in check(tmp_path, seeded(fault))
+
+
+def test_the_template_catches_faults_of_the_prompt(tmp_path):
+    assert "not hold the grammar's header" in check(tmp_path, GRAMMAR.replace("assistant", "model"))
+    assert "is read as content" in check(tmp_path, GRAMMAR.replace('"<ponder>', '"<pondre>'))
+    assert "FAIL  template: an answer\n" in check(tmp_path, GRAMMAR, TEMPLATE.replace('|>\\n<ponder>\\n"', '|>\\n"'))
+    switched = chatml(HERMES, THOUGHT, SWITCHED + "'<think>\n'")
+    assert '"enable_thinking": false} a turn starts outside' in check(tmp_path, "use qwen3_thinking", switched)
+
+
+def test_the_right_grammar_passes_on_a_template_as_it_is_saved(tmp_path):
+    assert check(tmp_path, GRAMMAR, "\ufeff" + TEMPLATE.replace("\n", "\r\n"), 0).count("ok    template") == 7
+
+
+def test_markers_are_held_against_the_tokens(tmp_path):
+    grammar = saved(tmp_path / "a.grammar", 'use qwen3\ncall = "<|python_tag|>" NAME ARGS "</call>"')
+    output = run("check", grammar, "--examples", 1, "--model", SMOL).stdout
+    assert "are not one added token\n        '</call>'\nnote" in output
+    assert "need skip_special_tokens=False\n        '<|python_tag|>'\nok" in output
+
+
+def test_the_commands_of_the_page_print_what_it_shows(tmp_path):
+    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+    options = {"cwd": tmp_path, "env": os.environ | {"PATH": path}, "text": True, "shell": True}
+    commands = 0
+    for kind, block in BLOCKS:
+        if kind != "console":
+            saved(tmp_path / f"otter.{kind}", block)
+        for command, shown in re.findall(r"(?m)^\$ (.*)\n((?:[^$].*\n)*)", block):
+            done = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, **options)
+            assert re.fullmatch("(?s:.*)".join(map(re.escape, shown.strip().split("...\n"))), done.stdout.strip()), done
+            assert done.returncode == ("Error:" in shown)
+            commands += 1
+    assert commands == 5
