@@ -72,6 +72,7 @@ def test_a_parser_with_no_tool_half_is_refused():
         ("glm47", {"type": "string", "pattern": "[z-a]"}, "z-a"),
         ("glm47", {"type": "string", "minLength": 3, "maxLength": 2}, "no value fits"),
         ("glm47", {"type": "string", "maxLength": "2}|.{9"}, "maxLength"),
+        ("glm47", {"type": "string", "pattern": "a", "maxLength": 3}, "maxLength"),
         ("glm47", {"const": "a</arg_value>"}, "would not read back"),
         ("glm47", {"enum": ["1", 2]}, "would not read back"),
         ("glm47", {"type": ["string", "integer"], "maxLength": 2, "minimum": 5}, "another type"),

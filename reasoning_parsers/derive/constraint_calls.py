@@ -118,7 +118,7 @@ class ToolCalls:
         ways = [(next(iter(holes(Choice(tuple(way))) & VALUES), ""), way) for way in spellings(expr)]
         word = _ANY_KEY if key is None else self._word("KEY", key)
         if key is None and isinstance(expr, Element):
-            raise ValueError("keys that are not declared, of which a repeated one would make a list")
+            raise ValueError("keys that are not declared, which each closer would have to repeat")
         try:
             options = self.parameters.options(node)
         except ValueError:
