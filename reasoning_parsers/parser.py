@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from collections.abc import AsyncIterable, AsyncIterator, Iterable, Iterator, Mapping, Sequence
-from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
 
 from . import registry
@@ -25,6 +24,7 @@ if TYPE_CHECKING:
     from .structured_output import StructuredOutputsParams
 
 _NO_TEXTS: Mapping[int, str] = {}
+_NO_END_IN_ONE = ReasoningEnd(1, False)  # the answer at nearly every step, and slow to build
 _PLAIN_SEQUENCES = (list, tuple)  # the items of a tensor do not hash as integers
 
 
@@ -32,10 +32,6 @@ class Parser:
     """Splits one turn into reasoning, content and tool calls. Make one for each request: that is cheap."""
 
     _stream: Stream
-    _begun = False
-    _aligner: Aligner | None = None
-    # A token whose text stands here needs no aligning. None where the stream is of text alone.
-    _texts: Mapping[int, str] | None = _NO_TEXTS
 
     def __init__(
         self,
@@ -62,6 +58,11 @@ class Parser:
         options = Options(self._tool_choice[0] != "none" and schemas != {}, tools is not None, interleaved)
         switched, trims = shape.start.switched(kwargs), whitespace == "trim"
         self._turn = Turn(shape, options, schemas, prompt, switched, trims, tokenizer, match_tokens)
+        self._begun = False
+        self._aligner: Aligner | None = None
+        # A token whose text stands here needs no aligning. None where the stream is of text alone.
+        self._texts: Mapping[int, str] | None = _NO_TEXTS
+        self._triggers: frozenset[int] | None = None
 
     # Text
 
@@ -76,8 +77,9 @@ class Parser:
         texts = self._texts
         if texts is None or (texts and len(token_ids) == 1 and texts.get(token_ids[0]) == text):
             stream = self._stream
-            return stream.lane(stream, text)
-        return self._align(text, as_ints(token_ids))
+            lane = stream.lane
+            return lane(stream, text)
+        return self._align(text, token_ids)
 
     def finish(self) -> Delta:
         """Ends the stream, and returns what was withheld."""
@@ -119,23 +121,28 @@ class Parser:
         self._stream, self._aligner = self._open(token_ids)
         self._begun, self._texts = True, None
 
-    def _align(self, text: str, token_ids: list[int]) -> Delta:
+    def _align(self, text: str, token_ids: Sequence[int]) -> Delta:
+        if type(token_ids) not in _PLAIN_SEQUENCES:
+            token_ids = as_ints(token_ids)
         if not self._begun:
             if not text and not token_ids:
                 return Delta()
             self._begin(token_ids)
-        if self._aligner:
-            text = self._aligner.feed(text, token_ids)
-            self._texts = self._turn.tokens.vocabulary.texts if self._aligner.level else _NO_TEXTS
+        if aligner := self._aligner:
+            text = aligner.feed(text, token_ids)
+            self._texts = aligner.texts if aligner.level else _NO_TEXTS
         stream = self._stream
-        # The lanes pass text on as it is, so a mark has to take the full path.
-        return stream.lane(stream, text) if text.isascii() else stream.step(text)
+        return stream.lane(stream, text) if text else Delta()
 
     # Token ids. None of these changes the stream.
 
-    @cached_property
+    @property
     def _gate(self) -> Gate:
         return gate_of(self._turn.tokens, self._turn.options)
+
+    def _find_triggers(self) -> frozenset[int]:
+        self._triggers = self._gate.triggers
+        return self._triggers
 
     def is_reasoning_end(self, input_ids: Sequence[int]) -> bool:
         """Whether the turn in these ids, prompt and output together, is past its reasoning."""
@@ -145,7 +152,7 @@ class Parser:
         """Whether `delta_ids`, with which `input_ids` ends, end reasoning that is open."""
         if type(delta_ids) not in _PLAIN_SEQUENCES:
             delta_ids = as_ints(delta_ids)
-        if self._gate.triggers.isdisjoint(delta_ids):
+        if (self._triggers or self._find_triggers()).isdisjoint(delta_ids):
             return False
         before = max(0, len(input_ids) - len(delta_ids))
         return self._gate.find(delta_ids, input_ids[max(0, before - TAIL) : before]) is not None
@@ -154,8 +161,10 @@ class Parser:
         """The token that completes the marker which ends open reasoning; `(len(token_ids), False)` for none."""
         if type(token_ids) not in _PLAIN_SEQUENCES:
             token_ids = as_ints(token_ids)
-        found = None if self._gate.triggers.isdisjoint(token_ids) else self._gate.find(token_ids, preceding)
-        return ReasoningEnd(found.offset, found.implicit) if found else ReasoningEnd(len(token_ids), False)
+        may_end = not (self._triggers or self._find_triggers()).isdisjoint(token_ids)
+        if may_end and (found := self._gate.find(token_ids, preceding)):
+            return ReasoningEnd(found.offset, found.implicit)
+        return _NO_END_IN_ONE if len(token_ids) == 1 else ReasoningEnd(len(token_ids), False)
 
     @property
     def reasoning_end_token_ids(self) -> frozenset[int]:

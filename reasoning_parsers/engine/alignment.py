@@ -7,6 +7,7 @@ detokenizer holds back, or removes as a stop string, is never read.
 from __future__ import annotations
 
 from collections import deque
+from collections.abc import Sequence
 from itertools import islice
 
 from .tokens import TokenFormat, Utf8Decoder
@@ -19,6 +20,7 @@ _REPLACEMENT = "\ufffd"
 class Aligner:
     def __init__(self, tokens: TokenFormat) -> None:
         self._tokens = tokens
+        self.texts = tokens.vocabulary.texts
         self._decoder = Utf8Decoder("replace")
         self._expected: deque[tuple[str, int]] = deque()  # text still to come, and its added token if it is one
         self._text = ""  # that has come and is not yet matched
@@ -26,7 +28,7 @@ class Aligner:
         self._foreign: list[str] = []  # special tokens of no marker: at the very end, they end the turn
         self.level = True  # text and ids have come equally far
 
-    def feed(self, text: str, token_ids: list[int]) -> str:
+    def feed(self, text: str, token_ids: Sequence[int]) -> str:
         """The marked text that is now certain."""
         vocabulary, markers = self._tokens.vocabulary, self._tokens.markers
         if self.level and len(token_ids) == 1 and token_ids[0] in markers and text == vocabulary.added[token_ids[0]]:
@@ -41,7 +43,7 @@ class Aligner:
         self.level = not (self._expected or self._text or self._foreign or self._decoder.getstate()[0])
         return text
 
-    def _decode(self, token_ids: list[int]) -> None:
+    def _decode(self, token_ids: Sequence[int]) -> None:
         vocabulary = self._tokens.vocabulary
         run: list[str] = []
         for token_id in token_ids:
@@ -61,7 +63,8 @@ class Aligner:
         return rest, sum(map(len, self._foreign))
 
     def _expect(self, text: str) -> None:
-        self._expected.extend((text[n : n + _PIECE], _ORDINARY) for n in range(0, len(text), _PIECE))
+        for start in range(0, len(text), _PIECE):
+            self._expected.append((text[start : start + _PIECE], _ORDINARY))
 
     def _match(self, text: str, final: bool) -> str:
         expected, position = self._expected, 0
@@ -93,6 +96,8 @@ class Aligner:
 
     def _is_written(self, spelling: str, token_id: int, ahead: str, final: bool) -> bool | None:
         """Whether the text spells this added token; None where that is not known yet."""
+        if not ahead:
+            return False
         following = "".join(text for text, kind in islice(self._expected, 1, len(spelling) + 1) if kind == _ORDINARY)
         if token_id not in self._tokens.vocabulary.special:
             return None if len(ahead) < len(spelling) and spelling.startswith(ahead) else ahead.startswith(spelling)
@@ -101,9 +106,8 @@ class Aligner:
         sought = spelling * (1 + twice)
         if not ahead.startswith(sought) and sought.startswith(ahead) and not (final and following.startswith(ahead)):
             return None
-        if ahead:
-            self._keeps_special = ahead.startswith(sought)
-        return ahead.startswith(sought)
+        self._keeps_special = ahead.startswith(sought)
+        return self._keeps_special
 
     def _match_ordinary(self, text: str, position: int, out: list[str]) -> int:
         expected, _ = self._expected.popleft()

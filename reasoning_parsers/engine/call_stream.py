@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
 from typing import Any
 
 from ..tools import STRING, Schema
@@ -14,7 +13,7 @@ from .json_text import Scanner, Unwrapper, is_json, unescaped, value_end
 from .literals import LiteralReader
 from .machine import Machine
 from .states import Action, CallState, Exits, Hop, Place, Reading
-from .text_stream import TextStream
+from .text_stream import TextStream, Trial
 from .values import WRITTEN_JSON, TaggedValue, decode_entities
 
 _NOT_JSON = r"""[^\s\w.,:+\-\[\]{}"]"""
@@ -22,22 +21,10 @@ _TOKEN_LENGTH = 16  # a buffer this short hardly holds whole arguments
 _CALL_ACTIONS = (Action.CALL, Action.CLOSER)
 
 
-@dataclass(slots=True)
-class _Trial:
-    """A record that is being read, but has no name yet: it may still turn out to be text."""
-
-    start: int
-    opened: bool
-    read: Callable[[Any, str, int, int], int]
-    context: str
-    consumed: list[str] = field(default_factory=list)  # of earlier buffers
-    failed: bool = False
-
-
 class CallStream(TextStream):
     __slots__ = (
-        "_decodes_whole", "_no_trial_before", "call", "call_ranges", "call_start", "calls", "elements", "reader",
-        "state", "tools", "trial",
+        "_decodes_whole", "call", "call_ranges", "call_start", "calls", "elements", "reader",
+        "state", "tools",
     )  # fmt: skip
 
     def __init__(self, machine: Machine, trims: bool, tools: Mapping[str, Any] | None) -> None:
@@ -50,39 +37,11 @@ class CallStream(TextStream):
         self.state: CallState | None = None
         self.reader: Any = None  # of the value that is open, as its state says
         self.elements: ElementReader | None = None
-        self.trial: _Trial | None = None
-        self._no_trial_before = -(1 << 62)
         self._decodes_whole = True
 
-    def scan(self, text: str) -> tuple[str, int]:
-        buffer, consumed = super().scan(text)
-        trial = self.trial
-        if trial is None:
-            return buffer, consumed
-        trial.consumed.append(buffer[max(1, trial.start - self.base) : consumed])
-        if self.final and not trial.failed:
-            self._no_trial_before = self.position
-            if trial.opened:
-                self.report_cut_off()
-        elif not trial.failed:
-            return buffer, consumed
-        self.held.insert(0, "".join(trial.consumed))
-        self.last = trial.context
-        self._drop_trial(trial)
-        return self.scan("")
-
-    def _fail_trial(self, trial: _Trial, position: int) -> int:
-        """Goes back to read it as text. No other trial may begin in it, so nothing is read more than twice."""
-        self._no_trial_before = max(self.base + position, trial.start + 1)
-        if trial.start <= self.base:
-            trial.failed = True
-            return ~1
-        self._drop_trial(trial)
-        return trial.start - self.base
-
-    def _drop_trial(self, trial: _Trial) -> None:
-        self.read = trial.read
-        self.trial = self.call = self.state = None
+    def drop_trial(self, trial: Trial) -> None:
+        super().drop_trial(trial)
+        self.call = self.state = None
 
     # Hops
 
@@ -114,7 +73,7 @@ class CallStream(TextStream):
             self.call = Call(self.machine.unmark)
             if not hop.confirms:
                 opened = hop.follows_call or bool(hop.opener and hop.opener.distinctive)
-                self.trial = _Trial(self.base + start, opened, self.read, found.string[start - 1])
+                self.trial = Trial(self.base + start, opened, self.read, found.string[start - 1])
         if self.call:
             self.call.name = words.get("NAME", self.call.name)
             self.call.id = self.call.id or words.get("ID", "")
@@ -144,7 +103,7 @@ class CallStream(TextStream):
                 return False
         if hop.closer_forgotten and self.call and "KEY" in words:
             return words["KEY"] not in self.call.keys and self.call.schema.declares(words["KEY"])
-        return not hop.begins or bool(hop.confirms) or start >= self._no_trial_before
+        return not hop.begins or bool(hop.confirms) or start >= self.no_trial_before
 
     def _confirm(self, call: Call, home: Place) -> None:
         self.trial = None
@@ -332,7 +291,7 @@ class CallStream(TextStream):
     def _invalid(self, position: int, quotes: tuple[str, ...], depth: int = 0) -> int:
         """Rule 16: the rest of the arguments is kept as it stands, up to the call's closer."""
         if self.trial:
-            return self._fail_trial(self.trial, position)
+            return self.fail_trial(self.trial, position)
         if self.call is None:  # the arguments were whole, and a key after them went wrong
             self._enter(self.place, position, {}, "")
             return position

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from enum import Enum, auto
+from typing import ClassVar
 
 from ..message import Problem
+from .constants import Constants
 
 
-class Withheld(Enum):
-    SPACE = auto()
-    STRAY = auto()  # a closer with nothing open
-    NEWLINE = auto()  # one that the output does not spell as such
+class Withheld(Constants):
+    SPACE: ClassVar[Withheld]
+    STRAY: ClassVar[Withheld]  # a closer with nothing open
+    NEWLINE: ClassVar[Withheld]  # one that the output does not spell as such
 
 
 class Text:

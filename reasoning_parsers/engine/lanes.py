@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 from ..message import Delta, ToolCallDelta
 from .json_text import escaped
-from .patterns import one_of
+from .patterns import MARKS, one_of
 from .states import CallState, Exits, Reading, Stage
 from .text_stream import TextStream
 
@@ -25,6 +25,7 @@ Lane = Callable[["Stream", str], Delta]
 _MOST_UNREAD = 200  # it is copied with each delta, so a flood takes the full path
 _LONGEST_REMEMBERED = 80
 _MOST_REMEMBERED = 8192
+_find_mark = re.compile(f"[{MARKS}]").search
 _ALARM = ("", "")
 _new = object.__new__  # a dataclass's own __init__ costs as much as the rest of a lane
 
@@ -46,6 +47,11 @@ def _verdicts(exits: Exits, judge: Callable[[Exits, str], Any]) -> Any:
     if judge not in exits.verdicts:
         exits.verdicts[judge] = Verdicts(functools.partial(judge, exits))
     return exits.verdicts[judge]
+
+
+def _is_notable(exits: Exits, text: str) -> bool:
+    """Whether a hop may begin in it, or it has a token's mark, which only the full path takes out."""
+    return bool(exits.search(text) or _find_mark(text))
 
 
 def choose(stream: Stream) -> Lane | None:
@@ -85,12 +91,16 @@ def _waiting(stream: Stream, text: str) -> Delta:
     if not stream.verdicts[stream.before_unread + unread]:
         return stream.step(text)
     stream.unread = unread
-    return Delta()
+    delta = _new(Delta)
+    delta.reasoning = delta.content = ""
+    delta.tool_calls = ()
+    return delta
 
 
 def _alarmed(stream: Stream, text: str) -> Delta:
     if not text or text[0].isspace():
         return stream.step(text)
+    stream.settle()
     stream.lane = _wait_for(stream, stream.exits, "")
     return _waiting(stream, text)
 
@@ -99,11 +109,11 @@ def _alarmed(stream: Stream, text: str) -> Delta:
 
 
 def _split_space(exits: Exits, text: str) -> tuple[str, str]:
-    return _ALARM if exits.search(text) else (body := text.rstrip(), text[len(body) :])
+    return _ALARM if _is_notable(exits, text) else (body := text.rstrip(), text[len(body) :])
 
 
 def _keep_space(exits: Exits, text: str) -> tuple[str, str]:
-    return _ALARM if exits.search(text) else (text, "")
+    return _ALARM if _is_notable(exits, text) else (text, "")
 
 
 def _text(stream: Stream, text: str) -> Delta:
@@ -113,17 +123,15 @@ def _text(stream: Stream, text: str) -> Delta:
             return _alarmed(stream, text)
         stream.unread += space
         return Delta()
-    stream.last = body = stream.unread + body
+    body = stream.unread + body
     stream.unread = space
-    field = stream.field
-    field.parts.append(body)
-    field.end = stream.position = stream.position + len(body)
+    stream.run.append(body)
     delta = _new(Delta)
     delta.tool_calls = ()
-    if field.indents:
-        delta.reasoning, delta.content = "", body
-    else:
+    if stream.place.reasoning:
         delta.reasoning, delta.content = body, ""
+    else:
+        delta.reasoning, delta.content = "", body
     return delta
 
 
@@ -162,7 +170,7 @@ def _json_verdicts(stops: str, ends: str) -> dict[str, Verdicts]:
     harmless = re.compile(rf'{outside}(?:{string}"{outside}){{0,64}}(?:{string}(\\?))?').fullmatch
 
     def judge(before: str, text: str) -> tuple[str, str, str, Verdicts] | None:
-        if not (found := harmless(before + text)):
+        if _find_mark(text) or not (found := harmless(before + text)):
             return None
         quote, unread = ("", "") if found[1] is None else ('"', found[1])
         return (before[1:] + text).removesuffix(unread), quote, unread, states[quote + unread]
@@ -189,7 +197,7 @@ def _json(stream: Stream, text: str) -> Delta:
 
 @functools.lru_cache(maxsize=256)
 def _escaped_unless(characters: str) -> Verdicts:
-    return Verdicts(lambda text: "" if any(c in text for c in characters) else escaped(text))
+    return Verdicts(lambda text: "" if _find_mark(text) or any(c in text for c in characters) else escaped(text))
 
 
 def _choose_literal(stream: Stream, state: CallState) -> Lane | None:
@@ -200,7 +208,7 @@ def _choose_literal(stream: Stream, state: CallState) -> Lane | None:
 
 
 def _escape(exits: Exits, text: str) -> str:
-    return "" if exits.search(text) else escaped(text)
+    return "" if _is_notable(exits, text) else escaped(text)
 
 
 def _choose_element(stream: Stream, state: CallState) -> Lane | None:
@@ -218,7 +226,7 @@ def _string(stream: Stream, text: str) -> Delta:
 def _split_newline(exits: Exits, text: str) -> tuple[str, str, str] | None:
     """A tagged value's text, that text escaped, and a last newline, which may be layout."""
     body = text.removesuffix("\n")
-    return None if not text or exits.search(text) else (body, escaped(body), text[len(body) :])
+    return None if not text or _is_notable(exits, text) else (body, escaped(body), text[len(body) :])
 
 
 def _choose_value(stream: Stream, state: CallState) -> Lane | None:

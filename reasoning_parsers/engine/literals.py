@@ -7,10 +7,10 @@ import re
 import sys
 import unicodedata
 from collections.abc import Callable
-from enum import Enum, auto
-from typing import Any
+from typing import Any, ClassVar
 
 from .. import limits
+from .constants import Constants
 from .json_text import Write, escaped, find_quote, quoted
 from .patterns import MARKS
 
@@ -34,11 +34,11 @@ _AFTER_ARGUMENT = re.compile(
 )  # fmt: skip
 
 
-class _Expect(Enum):
-    VALUE = auto()
-    KEY = auto()
-    COLON = auto()
-    COMMA = auto()
+class _Expect(Constants):
+    VALUE: ClassVar[_Expect]
+    KEY: ClassVar[_Expect]
+    COLON: ClassVar[_Expect]
+    COMMA: ClassVar[_Expect]
 
 
 @functools.cache

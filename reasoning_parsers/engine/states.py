@@ -11,10 +11,10 @@ import itertools
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from enum import Enum, auto
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
+from .constants import Constants
 from .patterns import Marker, Spelling, either, one_of, same, searching, starts
 
 _group_numbers = itertools.count()
@@ -24,31 +24,29 @@ def new_group() -> str:
     return f"g{next(_group_numbers)}"
 
 
-class Action(Enum):
-    SWITCH = auto()  # markup that opens or closes a field
-    MARKUP = auto()  # markup that changes nothing
-    STRAY = auto()  # a closer with nothing open: markup, unless content stands on both sides
-    NEWLINE = auto()
-    ECHO = auto()  # kept as text, although it changes the place
-    CALL = auto()
-    CLOSER = auto()  # of a call whose arguments are whole
-    DANGLING = auto()  # an opener with only markers between it and the end of the output
-    LONG_NAME = auto()
-    OPEN_ELEMENT = auto()
-    CLOSE_ELEMENT = auto()
-    CLOSE_INNER_ELEMENT = auto()  # text follows, which only an element inside another allows
-    ALARM = auto()  # no hop at all: it only takes an end token off the fast path
+class Action(Constants):
+    SWITCH: ClassVar[Action]  # markup that opens or closes a field
+    MARKUP: ClassVar[Action]  # markup that changes nothing
+    STRAY: ClassVar[Action]  # a closer with nothing open: markup, unless content stands on both sides
+    NEWLINE: ClassVar[Action]
+    ECHO: ClassVar[Action]  # kept as text, although it changes the place
+    CALL: ClassVar[Action]
+    CLOSER: ClassVar[Action]  # of a call whose arguments are whole
+    DANGLING: ClassVar[Action]  # an opener with only markers between it and the end of the output
+    LONG_NAME: ClassVar[Action]
+    OPEN_ELEMENT: ClassVar[Action]
+    CLOSE_ELEMENT: ClassVar[Action]
+    CLOSE_INNER_ELEMENT: ClassVar[Action]  # text follows, which only an element inside another allows
+    ALARM: ClassVar[Action]  # no hop at all: it only takes an end token off the fast path
 
 
-class Stage(Enum):
+class Stage(Constants):
     """What has been visible. In all but RUNNING, only whitespace has come since the last marker."""
 
-    NOTHING = auto()
-    NO_CONTENT = auto()
-    CONTENT = auto()
-    RUNNING = auto()
-
-    __hash__ = object.__hash__  # Enum's own is written in Python
+    NOTHING: ClassVar[Stage]
+    NO_CONTENT: ClassVar[Stage]
+    CONTENT: ClassVar[Stage]
+    RUNNING: ClassVar[Stage]
 
 
 @dataclass(frozen=True, slots=True)
@@ -146,17 +144,15 @@ class Place:
         self.exits: Mapping[Stage, Exits] = _ExitsByStage(self.routes)
 
 
-class Reading(Enum):
-    BETWEEN = auto()  # parts of a call: only a hop can come
-    VALUE = auto()  # tagged
-    ELEMENT = auto()
-    JSON = auto()
-    WRAPPED = auto()  # a JSON string that holds the arguments
-    LITERAL = auto()  # Python or brace notation
-    SKIP = auto()
-    INVALID = auto()  # arguments that went wrong, up to the call's closer
-
-    __hash__ = object.__hash__
+class Reading(Constants):
+    BETWEEN: ClassVar[Reading]  # parts of a call: only a hop can come
+    VALUE: ClassVar[Reading]  # tagged
+    ELEMENT: ClassVar[Reading]
+    JSON: ClassVar[Reading]
+    WRAPPED: ClassVar[Reading]  # a JSON string that holds the arguments
+    LITERAL: ClassVar[Reading]  # Python or brace notation
+    SKIP: ClassVar[Reading]
+    INVALID: ClassVar[Reading]  # arguments that went wrong, up to the call's closer
 
 
 @dataclass(eq=False)

@@ -15,7 +15,7 @@ from .states import Exits
 
 
 class Stream(CallStream):
-    __slots__ = ("_calls_sent", "before_unread", "ending", "exits", "lane", "unread", "verdicts")
+    __slots__ = ("_calls_sent", "before_unread", "ending", "exits", "lane", "run", "unread", "verdicts")
     exits: Exits
     verdicts: lanes.Verdicts
 
@@ -24,20 +24,33 @@ class Stream(CallStream):
         self.ending = EndFilter(machine.ending)
         self.lane: Callable[[Stream, str], Delta] = Stream.step
         self.unread = self.before_unread = ""  # what a lane has put off, and what the machine withholds before it
+        self.run: list[str] = []
         self._calls_sent = 0
 
     def step(self, text: str) -> Delta:
         """Reads any delta. `lane` does the same, and is quicker while nothing happens."""
+        if self.run:
+            self.settle()
         text, self.unread = self.ending.feed(self.unread + text), ""
         if text:
             self.scan(text)
         self.lane = lanes.choose(self) or Stream.step
         return self.delta()
 
+    def settle(self) -> None:
+        """Enters the run of text that a lane has handed out into its field."""
+        if self.run:
+            self.last = text = "".join(self.run)
+            self.run.clear()
+            self.field.parts.append(text)
+            self.field.end = self.position = self.position + len(text)
+
     def finish(self, text: str = "") -> None:
+        self.settle()
         text, end_tokens = self.ending.finish(self.unread + text)
         # An end token can also be the marker that closes a call, or reasoning.
-        if closer := end_tokens and _closer_at(end_tokens, self.machine.call_closers):
+        may_close = end_tokens and (text or self.state or self.held or self.place.echo)
+        if closer := may_close and _closer_at(end_tokens, self.machine.call_closers):
             self.scan(text)
             text = closer if self.state or self.held or self.place.echo else ""
             end_tokens = end_tokens[len(text) :]
@@ -79,6 +92,7 @@ class Stream(CallStream):
         return tuple(deltas)
 
     def message(self) -> Message:
+        self.settle()
         return Message.model_construct(
             reasoning=str(self.reasoning),
             content=str(self.content),

@@ -8,7 +8,9 @@ Only withheld text is ever read again, and a hop has a bounded number of parts, 
 from __future__ import annotations
 
 import re
+import sys
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import Any
 
 from .. import limits
@@ -21,10 +23,22 @@ from .states import Action, Exits, Hop, Place, Stage
 _skip_space: Callable[[str, int], Any] = re.compile(r"\s*").match
 
 
+@dataclass(slots=True)
+class Trial:
+    """A record that is being read, but has no name yet: it may still turn out to be text."""
+
+    start: int
+    opened: bool
+    read: Callable[[Any, str, int, int], int]
+    context: str
+    consumed: list[str] = field(default_factory=list)  # of earlier buffers
+    failed: bool = False
+
+
 class TextStream:
     __slots__ = (
-        "awaited", "base", "content", "decided", "field", "final", "held", "last", "machine", "place", "position",
-        "problems", "read", "reasoning",
+        "awaited", "base", "content", "decided", "field", "final", "held", "last", "machine", "no_trial_before",
+        "place", "position", "problems", "read", "reasoning", "trial",
     )  # fmt: skip
 
     def __init__(self, machine: Machine, trims: bool) -> None:
@@ -41,30 +55,60 @@ class TextStream:
         self.held: list[str] = []
         self.awaited: Exits | None = None  # where what is withheld is the start of one of these
         self.last = "\n"  # ends in the character before what is withheld
+        self.trial: Trial | None = None
+        self.no_trial_before = -sys.maxsize
         self.final = False
         self.base = 0  # the position of buffer[0]
 
-    def scan(self, text: str) -> tuple[str, int]:
-        """Reads on. Returns the buffer, and how much of it is consumed."""
+    def scan(self, text: str) -> None:
         held = self.held
         self.position += len(text)
         if held:
             if len(held[0]) > 64 and not self.final and text.isspace() and held[-1][-1].isspace():
                 held.append(text)  # more whitespace settles nothing, and reading a flood again would be quadratic
-                return "", 0
+                return
             text = "".join(held) + text
             held.clear()
         buffer = f"{self.last[-1]}{text}\0"
         position, end, self.awaited = 1, len(buffer) - 1, None
         self.base = self.position - end
         while 0 < position < end:
-            position = self.read(self, buffer, position, end)
+            read = self.read
+            position = read(self, buffer, position, end)
         if position < 0:
             position = ~position
             if position < end:
                 held.append(buffer[position:end])
         self.last = buffer[position - 1]
-        return buffer, position
+        if self.trial:
+            self._review_trial(self.trial, buffer, position)
+
+    def _review_trial(self, trial: Trial, buffer: str, consumed: int) -> None:
+        """Keeps the text of a record on trial, and reads it again if it fails."""
+        trial.consumed.append(buffer[max(1, trial.start - self.base) : consumed])
+        if self.final and not trial.failed:
+            self.no_trial_before = self.position
+            if trial.opened:
+                self.report_cut_off()
+        elif not trial.failed:
+            return
+        self.held.insert(0, "".join(trial.consumed))
+        self.last = trial.context
+        self.drop_trial(trial)
+        self.scan("")
+
+    def fail_trial(self, trial: Trial, position: int) -> int:
+        """Goes back to read it as text. No other trial may begin in it, so nothing is read more than twice."""
+        self.no_trial_before = max(self.base + position, trial.start + 1)
+        if trial.start <= self.base:
+            trial.failed = True
+            return ~1
+        self.drop_trial(trial)
+        return trial.start - self.base
+
+    def drop_trial(self, trial: Trial) -> None:
+        self.read = trial.read
+        self.trial = None
 
     def switch(self, place: Place) -> None:
         """Goes to a place, just after a marker."""
@@ -126,7 +170,7 @@ class TextStream:
         return stop if self.take(exits.hops[found.lastgroup], found, start, stop) else None
 
     def take(self, hop: Hop, found: re.Match[str], start: int, stop: int) -> bool:
-        action, place = hop.action, hop.target if isinstance(hop.target, Place) else self.place
+        action, place = hop.action, hop.target if type(hop.target) is Place else self.place
         if action is Action.ALARM:
             return False
         if action is Action.LONG_NAME:
