@@ -6,7 +6,6 @@ from pathlib import Path
 
 import jsonschema
 import pytest
-from reasoning_parsers.adapters.transformers import GateLogitsProcessor
 from test_constraint_families import (
     BACKENDS,
     EOS,
@@ -23,6 +22,7 @@ from toy_tokenizers import encode
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from reasoning_parsers import Parser, ParserManager
+from reasoning_parsers.adapters.transformers import GateLogitsProcessor
 from reasoning_parsers.structured_output import Request, StructuredOutputManager
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
