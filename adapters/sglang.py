@@ -22,8 +22,9 @@ from sglang.srt.plugins.hook_registry import HookRegistry
 from sglang.srt.runtime_context import get_serving
 
 from reasoning_parsers import InvalidRequestError, Parser
-from reasoning_parsers.adapters import hosts
-from reasoning_parsers.adapters.stages import Segment, read_chunk, read_end, read_whole
+
+from . import hosts
+from .stages import Segment, read_chunk, read_end, read_whole
 
 _HANDED_OVER = secrets.token_hex(16)  # precedes each parsed segment; no model can write it
 _CHAT = "sglang.srt.entrypoints.openai.serving_chat"
@@ -101,9 +102,9 @@ class _ReasoningDetector(reasoning_parser.BaseReasoningFormatDetector):
         self._held: list[str] = []
         self.bind(None, None)
         # For the gate, and so that a pair of names that cannot work is refused at start-up.
-        both = hosts.parser_factory(self.rp_name, _ours(_selected("tool_call_parser")))(tokenizer)
+        make = hosts.parser_factory(self.rp_name, _ours(_selected("tool_call_parser")))
         with contextlib.suppress(InvalidRequestError):  # no tokenizer, or a slow one: the gate waits for the closer
-            openers = both.implicit_reasoning_end_token_ids
+            openers = make(tokenizer).implicit_reasoning_end_token_ids
             self.tool_start_token = tokenizer.decode(min(openers)) if openers else None
         if _CHAT in sys.modules:
             _hook_chat()

@@ -72,7 +72,7 @@ class ReasoningParserFactory:
 
 def register() -> None:
     """Puts our `rp_` names in the factories of an installed TensorRT-LLM."""
-    from reasoning_parsers.adapters import trtllm_host
+    from . import trtllm_host
 
     trtllm_host.register()
 

@@ -10,8 +10,9 @@ from tensorrt_llm.serve.tool_parser.base_tool_parser import BaseToolParser
 from tensorrt_llm.serve.tool_parser.tool_parser_factory import ToolParserFactory
 
 from reasoning_parsers import InvalidRequestError, Message, Parser, ToolCall
-from reasoning_parsers.adapters import hosts
-from reasoning_parsers.adapters.stages import Segment, read_chunk, read_end, read_whole
+
+from . import hosts
+from .stages import Segment, read_chunk, read_end, read_whole
 
 _NEED_A_TOKENIZER = {hosts.PREFIX + name for name in ("auto", "hf", "response_template", "response-template")}
 _SOME_ARGUMENTS = '{"key": 1}'

@@ -1,4 +1,4 @@
-"""The TensorRT-LLM adapter, against stand-ins for the parts of TensorRT-LLM that it touches. The real one needs a GPU."""
+"""The TensorRT-LLM adapter, against stand-ins for the classes that it touches. The real ones need a GPU."""
 
 import abc
 import importlib.metadata
