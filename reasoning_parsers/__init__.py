@@ -8,7 +8,7 @@ if _os.path.isfile(_os.path.join(__path__[0], _os.pardir, "pyproject.toml")):
 
 from typing import TYPE_CHECKING
 
-from .delegating import DelegatingParser
+from .delegation.parser import DelegatingParser
 from .errors import GrammarError, InvalidRequestError, UnknownParserError
 from .grammar.files import Grammar
 from .legacy import DeltaMessage, ReasoningParser
@@ -19,14 +19,14 @@ from .registry import PluginError
 from .thinking import BaseThinkingReasoningParser
 
 if TYPE_CHECKING:
-    from .detection import Detection, detect
+    from .templates.detection import Detection, detect
 else:
 
     def __getattr__(name):
         """Few need detection, and it would slow every start."""
         if name not in ("Detection", "detect"):
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        from . import detection
+        from .templates import detection
 
         return getattr(detection, name)
 

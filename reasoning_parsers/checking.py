@@ -20,8 +20,8 @@ from .errors import InvalidRequestError
 from .grammar.expressions import Expr, Splice, Text, written
 from .grammar.pairs import Pair
 from .parser import Parser
-from .probes import Observed, Template, observe, search
-from .sandbox import TemplateError
+from .templates.probes import Observed, Template, observe, search
+from .templates.sandbox import TemplateError
 
 
 class Finding(NamedTuple):

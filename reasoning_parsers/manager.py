@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar, overload
 
 from . import plugins, registry
-from .delegating import DelegatingParser
+from .delegation.parser import DelegatingParser
 from .grammar.files import Grammar
 from .legacy import ReasoningParser
 from .parser import Parser

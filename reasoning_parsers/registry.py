@@ -96,7 +96,7 @@ def _from_response_template(tokenizer: Any, kind: Kind) -> Grammar:
 
 
 def _from_chat_template(tokenizer: Any, kind: Kind) -> Grammar | None:
-    from .detection import grammar_of  # it imports this module
+    from .templates.detection import grammar_of  # it imports this module
 
     return grammar_of(tokenizer, kind)
 

@@ -26,7 +26,7 @@ def check(grammar: str, corpus: str | None, model: str | None, chat_template: st
     GRAMMAR is a .grammar file or a parser's name.
     """
     from .. import checking  # it needs an extra
-    from ..probes import Template
+    from ..templates.probes import Template
 
     tokenizer = load_tokenizer(model) if model else None
     is_file = os.path.isfile(grammar)

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from ..delegation.stream import Retokenizer
 from ..derive.draft import read_arguments, read_message
 from ..legacy import ReasoningParser
-from ..legacy_stream import Retokenizer
 from ..message import Delta, Message, ToolCall
 from ..parser import Parser
 

@@ -9,13 +9,13 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import SimpleNamespace
 from typing import Any, Literal
 
-from . import registry
-from .errors import InvalidRequestError
-from .legacy import ReasoningParser
-from .legacy_stream import LegacyStream, Retokenizer, blame, call, defines, encode
-from .message import Delta, Message, ReasoningEnd
-from .parser import Parser
-from .thinking import BaseThinkingReasoningParser, GrammarReasoningParser
+from .. import registry
+from ..errors import InvalidRequestError
+from ..legacy import ReasoningParser
+from ..message import Delta, Message, ReasoningEnd
+from ..parser import Parser
+from ..thinking import BaseThinkingReasoningParser, GrammarReasoningParser
+from .stream import LegacyStream, Retokenizer, blame, call, defines, encode
 
 _signature: Callable[[Any], inspect.Signature] = functools.lru_cache(maxsize=64)(inspect.signature)
 
@@ -214,5 +214,5 @@ class DelegatingParser(Parser):
             return f"{start}{reasoning}{end}{answer}"
         if reasoning:
             fault = "the prompt has ended it" if self._answering else "it has no reasoning_start_str or _end_str"
-            raise ValueError(f"{type(self._legacy).__name__} cannot render reasoning: {fault}")
+            raise InvalidRequestError(f"{type(self._legacy).__name__} cannot render reasoning: {fault}")
         return answer

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import bisect
 
-from .message import Span, SpanKind
+from ..message import Span, SpanKind
 
 _RUNS = 64  # of one field: a parser that rewrites its text would make the search quadratic
 

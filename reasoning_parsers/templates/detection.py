@@ -10,14 +10,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from . import registry
-from .derive.alternatives import must_come_first
-from .errors import GrammarError, InvalidRequestError
-from .grammar.expressions import Choice, Expr, Record, Repeat, Text, written
-from .grammar.files import Grammar, built_in_files, shape_of
-from .grammar.pairs import Pair
-from .message import Message, ToolCall
-from .parser import Parser
+from .. import registry
+from ..derive.alternatives import must_come_first
+from ..errors import GrammarError, InvalidRequestError
+from ..grammar.expressions import Choice, Expr, Record, Repeat, Text, written
+from ..grammar.files import Grammar, built_in_files, shape_of
+from ..grammar.pairs import Pair
+from ..message import Message, ToolCall
+from ..parser import Parser
 from .probes import ANSWER, AT_END, Observed, Probe, Template, observe, search
 from .sandbox import TemplateError
 

@@ -10,13 +10,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from .engine.calls import fresh_id
-from .engine.patterns import spell
-from .grammar.expressions import Expr, written
-from .grammar.files import Grammar, shape_of
-from .grammar.pairs import Pair
-from .message import Message, ToolCall
-from .parser import Parser
+from ..engine.calls import fresh_id
+from ..engine.patterns import spell
+from ..grammar.expressions import Expr, written
+from ..grammar.files import Grammar, shape_of
+from ..grammar.pairs import Pair
+from ..message import Message, ToolCall
+from ..parser import Parser
 from .sandbox import TemplateError, render_all
 
 QUESTION, REASONING, ANSWER = "How warm is Oslo?", "Let me look that up.", "Oslo is mild today."

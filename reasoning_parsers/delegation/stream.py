@@ -7,13 +7,13 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from .engine.fields import Field
-from .legacy import ReasoningParser
-from .legacy_spans import spans_of
-from .message import Delta, Message, Problem
-from .parser import Parser
-from .plugins import describe
-from .registry import PluginError
+from ..engine.fields import Field
+from ..legacy import ReasoningParser
+from ..message import Delta, Message, Problem
+from ..parser import Parser
+from ..plugins import describe
+from ..registry import PluginError
+from .spans import spans_of
 
 _TAIL = 32  # characters of a field, which show whether the output ends in that field
 

@@ -1,0 +1,1 @@
+"""Reads chat templates by what they render. Private, but for `reasoning_parsers.detect`."""
