@@ -1,15 +1,16 @@
-"""What the adapters of the servers share: the names that we offer there, and the user's own plugins."""
+"""What the adapters of the servers share: our names there, the user's own plugins, and cut-off calls."""
 
 from __future__ import annotations
 
 import functools
+import json
 import logging
 import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Literal
 
-from reasoning_parsers import Parser, ParserManager, PluginError
+from reasoning_parsers import Parser, ParserManager, PluginError, ToolCall
 
 PREFIX = "rp_"  # a server's registry lets a plugin replace a built-in of the same name, silently
 PLUGINS_VARIABLE = "REASONING_PARSERS_PLUGINS"
@@ -52,3 +53,14 @@ def parser_factory(reasoning_name: str | None, tool_name: str | None) -> Callabl
             if _key(name) in broken:
                 raise broken[_key(name)] from None
         raise
+
+
+def spoiler(call: ToolCall) -> str:
+    """No host has a field for `complete`, so such a call's arguments must not parse. Clients read none as `{}`."""
+    if call.complete:
+        return ""
+    try:
+        json.loads(call.arguments.strip() or "{}")
+    except (ValueError, RecursionError):
+        return ""
+    return "{"

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-import json
 import logging
 import re
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from reasoning_parsers import Delta, Message, Parser, ToolCall
+from reasoning_parsers import Delta, Message, Parser
+
+from .hosts import spoiler
 
 _STEP = re.compile(r" ?\w+|.", re.DOTALL)  # too short to hold both the start of a call and text after it
 _logger = logging.getLogger(__name__)
@@ -25,7 +26,7 @@ class Segment(NamedTuple):
 
 def read_whole(parser: Parser, text: str) -> Segment:
     message = parser.parse(text)
-    calls = [(n, call.name, call.arguments + _spoiler(call)) for n, call in enumerate(message.tool_calls)]
+    calls = [(n, call.name, call.arguments + spoiler(call)) for n, call in enumerate(message.tool_calls)]
     return Segment(message.reasoning, message.content, calls, _report(message))
 
 
@@ -36,7 +37,7 @@ def read_chunk(parser: Parser, text: str) -> list[Segment]:
 
 def read_end(parser: Parser) -> list[Segment]:
     rest, message = _in_order([parser.finish()]), parser.message
-    spoilers = [(n, None, text) for n, call in enumerate(message.tool_calls) if (text := _spoiler(call))]
+    spoilers = [(n, None, text) for n, call in enumerate(message.tool_calls) if (text := spoiler(call))]
     incomplete = _report(message)
     return [*rest, Segment("", "", spoilers, incomplete)] if incomplete else rest
 
@@ -68,12 +69,3 @@ def _report(message: Message) -> list[int]:
     for problem in message.problems:
         _logger.warning("%s: %s", problem.code, problem.message)
     return [n for n, call in enumerate(message.tool_calls) if not call.complete]
-
-
-def _spoiler(call: ToolCall) -> str:
-    """An incomplete call's arguments must not parse. Clients read none as `{}`."""
-    try:
-        json.loads("" if call.complete else call.arguments.strip() or "{}")
-    except (ValueError, RecursionError):
-        return ""
-    return "{"

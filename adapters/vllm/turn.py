@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import logging
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -12,7 +11,9 @@ from vllm.entrypoints.generate.base.protocol import DeltaFunctionCall, DeltaMess
 from vllm.exceptions import VLLMValidationError
 from vllm.tool_parsers.utils import get_function_tools
 
-from reasoning_parsers import Delta, InvalidRequestError, Message, Parser, ToolCall, ToolCallDelta
+from reasoning_parsers import Delta, InvalidRequestError, Message, Parser, ToolCallDelta
+
+from ..hosts import spoiler
 
 logger = logging.getLogger("vllm.reasoning_parsers")
 
@@ -52,7 +53,7 @@ class Turn:
     def parse(self, text: str, token_ids: Sequence[int] = ()) -> tuple[str | None, str | None, list[FunctionCall]]:
         message = self.parser().parse(text, token_ids)
         self._log(message)
-        calls = [FunctionCall(id=c.id, name=c.name, arguments=c.arguments + _spoiler(c)) for c in message.tool_calls]
+        calls = [FunctionCall(id=c.id, name=c.name, arguments=c.arguments + spoiler(c)) for c in message.tool_calls]
         return message.reasoning or None, message.content or None, calls
 
     def open(self) -> Parser:
@@ -72,7 +73,7 @@ class Turn:
         self.finished = True
         rest, message = self.stream.finish(), self.stream.message
         self._log(message)
-        spoilers = [ToolCallDelta(n, text) for n, call in enumerate(message.tool_calls) if (text := _spoiler(call))]
+        spoilers = [ToolCallDelta(n, text) for n, call in enumerate(message.tool_calls) if (text := spoiler(call))]
         return joined([rest, Delta(tool_calls=spoilers)])
 
     def count_reasoning_tokens(self, token_ids: Sequence[int]) -> int:
@@ -95,17 +96,6 @@ def _tool_choice(choice: Any) -> Any:
         return choice
     name = getattr(getattr(choice, "function", choice), "name", None)
     return {"type": "function", "name": name} if name else "auto"
-
-
-def _spoiler(call: ToolCall) -> str:
-    """vLLM has no field for `complete`, so such a call's arguments must not parse. Clients read none as `{}`."""
-    if call.complete:
-        return ""
-    try:
-        json.loads(call.arguments.strip() or "{}")
-    except (ValueError, RecursionError):
-        return ""
-    return "{"
 
 
 def joined(deltas: Iterable[Delta]) -> Delta:

@@ -211,7 +211,10 @@ class DelegatingParser(Parser):
             message = {**message, "reasoning": "", "reasoning_content": ""}
         answer = super().render(message)
         if start and end and not self._answering:
-            return f"{start}{reasoning}{end}{answer}"
+            text = f"{start}{reasoning}{end}{answer}"
+            if self.parse(text).reasoning != reasoning:
+                raise InvalidRequestError(f"{type(self._legacy).__name__} would not read this reasoning back")
+            return text
         if reasoning:
             fault = "the prompt has ended it" if self._answering else "it has no reasoning_start_str or _end_str"
             raise InvalidRequestError(f"{type(self._legacy).__name__} cannot render reasoning: {fault}")
