@@ -1,19 +1,19 @@
 """The cost of StructuredOutputManager over the bare back end: one mask and one accepted token for each request.
 
 The bare loop drives the library's own matchers, compiled from the same grammar, into one reused array. It is run
-serially and, where the library has one, with its batch call; the faster counts. Each figure is the best of the rounds.
+serially and, where the library has one, with its batch call; the faster counts. The reasoner is qwen3, and the same
+tokens serve as its reasoning. Each figure is CPU time, of all threads, and the best of the rounds.
 """
 
 import argparse
 import json
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from transformers import AutoTokenizer
 
-from reasoning_parsers.message import ReasoningEnd
 from reasoning_parsers.structured_output import Request, StructuredOutputManager, StructuredOutputsParams
 from reasoning_parsers.structured_output.backend import THREADS
 
@@ -24,22 +24,12 @@ SCHEMA = {
     "additionalProperties": False,
 }
 ANSWER = json.dumps({"city": "Lisbon", "people": 545923, "summary": "A hilly port on the Tagus, known for its trams."})
-NO_END = ReasoningEnd(1, False)
 
 
-class Reasoner:
-    """As cheap as a reasoner can be, so that the figure is the manager's."""
-
-    def __init__(self, tokenizer: Any) -> None:
-        self.closer = len(tokenizer) - 1
-
-    def find_reasoning_end(self, token_ids: Sequence[int]) -> ReasoningEnd:
-        return ReasoningEnd(0, False) if token_ids[0] == self.closer else NO_END
-
-
-def start(manager: StructuredOutputManager, count: int, ended: bool) -> dict[str, Request]:
+def start(manager: StructuredOutputManager, count: int, prompt: list[int] | None = None) -> dict[str, Request]:
+    """Requests whose `prompt` opens reasoning, or without one, requests that are past it."""
     params = StructuredOutputsParams(json=SCHEMA)
-    requests = {str(index): Request(str(index), [], params, ended) for index in range(count)}
+    requests = {str(index): Request(str(index), prompt or [], params, not prompt) for index in range(count)}
     for request in requests.values():
         manager.grammar_init(request)
     manager.grammar_bitmask(requests, list(requests))
@@ -102,21 +92,25 @@ def bare_step(backend: str, requests: dict[str, Any], width: int, batched: bool)
     return step
 
 
-def measure(manager: StructuredOutputManager, backend: str, tokens: list[int], count: int) -> dict[str, list[float]]:
-    """Seconds for each token. The loops take turns, so that a busy machine slows them alike."""
+def measure(
+    manager: StructuredOutputManager, backend: str, tokens: list[int], opener: list[int], count: int
+) -> dict[str, list[float]]:
+    """CPU seconds for each token. The loops take turns, so that a busy machine slows them alike."""
     width = manager.grammar_bitmask({}, []).shape[1]
+    thinking = start(manager, count, opener)
     steps = {
-        "serial": bare_step(backend, start(manager, count, True), width, False),
-        "batched": bare_step(backend, start(manager, count, True), width, True),
-        "manager": managed_step(manager, start(manager, count, True)),
-        "reasoning": managed_step(manager, start(manager, count, False)),
+        "serial": bare_step(backend, start(manager, count), width, False),
+        "batched": bare_step(backend, start(manager, count), width, True),
+        "manager": managed_step(manager, start(manager, count)),
+        "reasoning": managed_step(manager, thinking),
     }
     seconds: dict[str, list[float]] = {name: [] for name in steps}
     for token in tokens:
         for name, step in steps.items():
-            began = time.perf_counter()
+            began = time.process_time()
             step(token)
-            seconds[name].append(time.perf_counter() - began)
+            seconds[name].append(time.process_time() - began)
+    assert not any(request.reasoning_ended for request in thinking.values())
     return seconds
 
 
@@ -128,11 +122,11 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=5)
     args = parser.parse_args()
     tokenizer = AutoTokenizer.from_pretrained(args.tokenizer)
-    tokens = tokenizer.encode(ANSWER, add_special_tokens=False)
+    tokens, opener = (tokenizer.encode(text, add_special_tokens=False) for text in (ANSWER, "<think>"))
     print("| back end | bare, µs | manager, µs | ratio | while reasoning, µs |\n| --- | --- | --- | --- | --- |")
     for backend in args.backends:
-        manager = StructuredOutputManager(tokenizer, backend, Reasoner)
-        rounds = [measure(manager, backend, tokens, args.requests) for _ in range(args.rounds)]
+        manager = StructuredOutputManager(tokenizer, backend, "qwen3")
+        rounds = [measure(manager, backend, tokens, opener, args.requests) for _ in range(args.rounds)]
         cost = {name: np.min([run[name] for run in rounds], 0).mean() / args.requests * 1e6 for name in rounds[0]}
         bare, managed = min(cost["serial"], cost["batched"]), cost["manager"]
         print(

@@ -185,7 +185,8 @@ class StructuredOutputManager:
         reasoner = self._make_reasoner(tokenizer=self._tokenizer, **(request.reasoning_parser_kwargs or {}))
         if isinstance(reasoner, GrammarReasoningParser):
             selection = registry.select(reasoner._grammar(), self._tool_parser)
-            parser = Parser(selection, self._tokenizer, **reasoner._terms | {"prompt": request.prompt_token_ids})
+            terms: dict[str, Any] = {**reasoner._terms, "prompt": request.prompt_token_ids}
+            parser = Parser(selection, self._tokenizer, **terms)
             turn = GrammarTurn(matcher, self._need_backend(), parser._turn, request)
             request.reasoning_ended = not turn.reasoning
             return turn

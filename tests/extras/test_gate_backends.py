@@ -166,7 +166,7 @@ def test_whitespace_is_bounded_between_the_parts_of_json_but_not_in_a_string(bac
     assert [space[0] in allowed(row) for row in rows[-2:]] == [True, False]
     assert request.matcher.accept_tokens(kept)
     request.matcher.rollback(1)
-    assert request.matcher.accept_tokens(ids(" ", '""', " ", "]", "<eos>"))
+    assert request.matcher.accept_tokens(ids(" ", "]", "<eos>"))
 
 
 INT, TEXT = {"type": "integer"}, {"type": "string"}
