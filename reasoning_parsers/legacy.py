@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from .engine.vocabulary import Vocabulary
+from .engine.vocabulary import Vocabulary, compiled
 from .errors import InvalidRequestError
 
 
@@ -29,7 +29,7 @@ class ReasoningParser:
     """As in vLLM, a subclass may leave out the methods that its callers never use."""
 
     def __init__(self, tokenizer: Any, *args: Any, **kwargs: Any) -> None:
-        self.model_tokenizer = tokenizer
+        self.model_tokenizer = compiled(tokenizer)
 
     @cached_property
     def vocab(self) -> dict[str, int]:

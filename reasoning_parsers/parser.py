@@ -75,7 +75,7 @@ class Parser:
     def parse_delta(self, text: str, token_ids: Sequence[int] = ()) -> Delta:
         """Reads the next piece of the output, and returns what is now certain."""
         texts = self._texts
-        if texts is None or (texts and len(token_ids) == 1 and texts.get(token_ids[0]) == text):
+        if texts is None or (token_ids is not None and len(token_ids) == 1 and texts.get(token_ids[0]) == text):
             stream = self._stream
             lane = stream.lane
             return lane(stream, text)
@@ -146,7 +146,7 @@ class Parser:
 
     def is_reasoning_end(self, input_ids: Sequence[int]) -> bool:
         """Whether the turn in these ids, prompt and output together, is past its reasoning."""
-        return not self._turn.shape.thoughts or History(self._turn, input_ids).reasoning_has_ended()
+        return not self._turn.shape.thoughts or History(self._turn, input_ids, may_be_prompt=True).reasoning_has_ended()
 
     def is_reasoning_end_streaming(self, input_ids: Sequence[int], delta_ids: Sequence[int]) -> bool:
         """Whether `delta_ids`, with which `input_ids` ends, end reasoning that is open."""
@@ -181,11 +181,14 @@ class Parser:
         return sum("reasoning" in kinds for _, kinds in History(self._turn, token_ids).kinds())
 
     def extract_content_ids(self, token_ids: Sequence[int]) -> list[int]:
-        """The tokens from the first of the content or of a call onwards, less any later reasoning."""
-        kinds = History(self._turn, token_ids).kinds()
-        reasoning = {index for index, found in kinds if found == {"reasoning"}}
-        first = next((index for index, found in kinds if found & {"content", "tool_call"}), len(token_ids))
-        return [int(token_ids[index]) for index in range(first, len(token_ids)) if index not in reasoning]
+        """The tokens of the content and the calls, and any end tokens after them."""
+        tokens = self._turn.tokens
+        found: list[int] = []
+        for index, kinds in History(self._turn, token_ids).kinds():
+            token = int(token_ids[index])
+            if kinds & {"content", "tool_call"} or (found and (token in tokens.end_ids or token in tokens.foreign)):
+                found.append(token)
+        return found
 
     # The format
 
@@ -233,8 +236,10 @@ def _check_prompt_ids(prompt: Any, tokenizer: Any) -> None:
 
 
 def _finish(stream: Stream, aligner: Aligner | None, text: str) -> None:
-    rest, end_tokens = aligner.finish() if aligner else ("", 0)
-    stream.finish(text + rest)
+    rest, implied, end_tokens = aligner.finish() if aligner else ("", "", 0)
+    stream.finish(text + rest + implied)
+    if implied and stream.field.end == stream.position:
+        stream.field.withdraw(implied)  # it may have been a stop string, so it counts only as markup
     stream.position += end_tokens
 
 

@@ -12,6 +12,7 @@ from .legacy import DeltaMessage, ReasoningParser, is_fast
 from .message import Delta, ReasoningEnd
 from .parser import Parser
 
+_TAIL = 256  # characters that tell one stream from another
 _TERMS = ("tools", "tool_choice", "prompt", "chat_template_kwargs", "interleaved", "match_tokens")
 
 
@@ -28,6 +29,7 @@ class GrammarReasoningParser(ReasoningParser):
         self._adjusted: Any = None  # the streaming method gets no request, so the last one adjusted stands in
         self._stream: Parser | None = None
         self._characters_seen = self._ids_seen = 0
+        self._tail = ""
         self._reads_ids = is_fast(tokenizer)  # with any other tokenizer, the text decides
 
     def _grammar(self) -> Grammar | str:
@@ -69,11 +71,13 @@ class GrammarReasoningParser(ReasoningParser):
         if not self._reads_ids:
             previous_token_ids = delta_token_ids = ()
         characters, ids = len(previous_text), len(previous_token_ids)
-        if self._stream is None or characters < self._characters_seen or not (characters or ids):
+        goes_on = characters >= self._characters_seen and previous_text.endswith(self._tail, 0, self._characters_seen)
+        if self._stream is None or not goes_on or not (characters or ids):
             self._stream, self._characters_seen, self._ids_seen = self._make(self._adjusted), 0, 0
         if characters > self._characters_seen:  # a subclass, or another instance, has answered for these
             self._stream.parse_delta(previous_text[self._characters_seen :], previous_token_ids[self._ids_seen :])
         self._characters_seen, self._ids_seen = characters + len(delta_text), ids + len(delta_token_ids)
+        self._tail = (previous_text[-_TAIL:] + delta_text)[-_TAIL:]
         return _legacy_delta(self._stream.parse_delta(delta_text, delta_token_ids))
 
     def finish_streaming(self) -> DeltaMessage | None:
@@ -128,11 +132,6 @@ class BaseThinkingReasoningParser(GrammarReasoningParser):
 
     def _grammar(self) -> Grammar:
         return _block_grammar(self.start_token, self.end_token, type(self).__name__)
-
-    def is_reasoning_end(self, input_ids: Sequence[int]) -> bool:
-        """No header tells the turns apart here, so an opener at the very end is a new turn's (rule 7)."""
-        opens = len(input_ids) > 0 and input_ids[-1] == self.start_token_id
-        return not opens and super().is_reasoning_end(input_ids)
 
     @functools.cached_property
     def start_token_id(self) -> int | None:

@@ -15,6 +15,7 @@ from reasoning_parsers import (
     Parser,
     PluginError,
     ReasoningParser,
+    ReasoningParserManager,
 )
 
 TOKENIZER = byte_level(["<think>", "</think>"])
@@ -179,3 +180,10 @@ def test_the_plugin_gets_the_chat_template_kwargs():
 def test_a_fault_in_the_plugin_names_it(method, body, cause):
     with pytest.raises(PluginError, match=f"plugin Faulty failed in {method}: .*{cause}"):
         streamed(DelegatingParser(type("Faulty", (Whole,), {method: body}), None, TOKENIZER, prompt="Q"), pieces("a"))
+
+
+def test_layout_before_the_opener_does_not_change_the_contents_indentation():
+    text = "\n<think>r</think>\n  x"
+    parser = DelegatingParser(ReasoningParserManager.get_reasoning_parser("qwen3"), "hermes")
+    list(parser.stream(text))
+    assert parser.message.content == parser.parse(text).content == "  x"

@@ -103,7 +103,7 @@ def test_token_ids(make):
     assert parser.vocab is make(TOKENIZER).vocab
     assert not parser.is_reasoning_end([OPEN, a])
     assert parser.is_reasoning_end([OPEN, a, CLOSE, b])
-    assert parser.is_reasoning_end([OPEN, a, CLOSE, b, OPEN]) is (make is Qwen3)  # its turns have a header
+    assert not parser.is_reasoning_end([OPEN, a, CLOSE, b, OPEN])
     assert parser.is_reasoning_end_streaming([OPEN, a, CLOSE], iter([CLOSE]))
     assert parser.extract_content_ids([OPEN, a, CLOSE, b]) == [b]
     assert parser.count_reasoning_tokens([OPEN, a, a, CLOSE, b]) == 2
@@ -138,3 +138,9 @@ def test_missing_markers_are_refused():
 def test_adapter_classes_pickle():
     for adapter in (Qwen3, Extended, Manager.get_reasoning_parser("hf")):
         assert pickle.loads(pickle.dumps(adapter)) is adapter
+
+
+def test_an_instance_that_is_given_another_stream_reads_that_one():
+    parser = Manager.get_reasoning_parser("deepseek_r1")(None)
+    parser.extract_reasoning_streaming("", "a</think>b", "a</think>b", [], [], [])
+    assert parser.extract_reasoning_streaming("still thinking", "still thinking!", "!", [], [], []).reasoning == "!"

@@ -47,7 +47,7 @@ def test_is_reasoning_end_agrees_with_extraction_at_every_prefix(grammar, added)
         text = output.text.encode(errors="replace").decode()
         ids = encode(tokenizer, text)[:90]
         # Only the prompt can tell a header that the model wrote out of place from the one that began its turn.
-        is_plain = header not in text or (output.message and shape_of(grammar, {}).in_messages)
+        is_plain = header and (header not in text or (output.message and shape_of(grammar, {}).in_messages))
         gate = Parser(grammar, tokenizer, output.tools, prompt=None if is_plain else prompt)
         stream = Parser(grammar, tokenizer, output.tools, prompt=prompt)
         spoken = False
@@ -131,8 +131,16 @@ def test_a_call_that_cuts_reasoning_ends_it_at_its_opener(grammar, added):
         ("minimax_m2_append_think", "a</think>", True),
         ("gpt-oss", "<|start|>user<|message|>Hi<|end|><|start|>assistant", False),
         ("gpt-oss", "<|start|>assistant<|channel|>analysis<|message|>a<|end|><|start|>assistant", True),
-        ("gpt-oss", "<|start|>assistant<|channel|>final<|message|>a<|end|><|start|>user<|end|><|start|>assistant", False),
+        ("gpt-oss", "<|channel|>final<|message|>a<|end|><|start|>user<|end|><|start|>assistant", False),
         ("hermes", HEADER, True),
+        ("qwen3", "Question: why?\n<think>\n", False),
+        ("qwen3", "<think>a</think>b\nUser: more\nAssistant: <think>\nhm", False),
+        ("qwen3", "Type `<think>` and press enter.", True),
+        ("step3", "a</think>b<|pad|>\n<|pad|>", True),
+        ("step3", "a</think>b<|pad|>c", True),
+        ("step3", "a</think>b<|pad|>user\nc<|pad|>", False),
+        ("step3", HEADER + "a</think>b<|im_end|>" + HEADER + "c", False),
+        ("step3", HEADER + "a</think>b", True),
     ],
     ids=lambda value: str(value)[-24:],
 )  # fmt: skip
@@ -212,3 +220,14 @@ def test_counting_and_extracting(prompt):
     assert parser.extract_content_ids(ids(prompt + "Just so.")) == ids("Just so.")
     call = '<tool_call>{"name": "f"}</tool_call>'
     assert parser.extract_content_ids(ids(prompt + "<think>a" + call)) == ids(call)
+
+
+def test_content_ids_leave_out_the_answers_markers():
+    parser = Parser("ernie45", PLAIN)
+    assert parser.extract_content_ids(encode(PLAIN, "a</think><response>b</response>")) == encode(PLAIN, "b")
+
+
+def test_only_the_pair_that_has_tokens_ends_reasoning():
+    tokenizer = byte_level(["[THINK]", "[/THINK]"])
+    ids = encode(tokenizer, "[THINK]a</think>b[/THINK]")
+    assert Parser("mistral", tokenizer).find_reasoning_end(ids) == (len(ids) - 1, False)

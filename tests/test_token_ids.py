@@ -7,9 +7,22 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from test_properties import GRAMMARS
-from toy_tokenizers import byte_level, detokenize, encode, essence, sentencepiece, spell, streamed, with_markers
+from toy_tokenizers import (
+    BYTE_LEVEL,
+    BYTES,
+    byte_level,
+    described,
+    detokenize,
+    encode,
+    essence,
+    sentencepiece,
+    spell,
+    streamed,
+    with_markers,
+)
 
 from reasoning_parsers import InvalidRequestError, Parser, testing
+from reasoning_parsers.engine.vocabulary import added_tokens
 
 QWEN = ["<think>", "</think>", "<tool_call>", "</tool_call>", "<|im_start|>", "<|im_end|>", "<|endoftext|>", "<|pad|>"]
 both_kinds = pytest.mark.parametrize("build", [byte_level, sentencepiece])
@@ -161,7 +174,7 @@ def test_the_cache_does_not_keep_a_tokenizer_alive():
 
 
 def test_needs_special_tokens_only_for_markers_inside_the_turn():
-    tokenizer = byte_level(["<think>", "</think>"], special=False)
+    tokenizer = described(BYTES, BYTE_LEVEL, BYTE_LEVEL, ["<think>", "</think>"], special=False)
     tokenizer.add_special_tokens(["<|im_start|>", "<|im_end|>"])
     assert not Parser("qwen3", tokenizer).needs_special_tokens
     assert Parser("qwen3", byte_level(QWEN)).needs_special_tokens
@@ -172,10 +185,32 @@ def test_a_tokenizer_that_is_written_in_python(build):
     backend = build(QWEN)
 
     class InPython:
-        added_tokens_decoder = backend.get_added_tokens_decoder()
+        added_tokens_decoder = added_tokens(backend)
         eos_token_id = backend.token_to_id("<|im_end|>")
         get_vocab = backend.get_vocab
 
     ids = encode(backend, "<think>é 😀") + spell(backend, "</think>") + encode(backend, "</think>b c")
     message = streamed(Parser("qwen3", InPython()), detokenize(backend, ids, skip_special=True))
     assert essence(message) == ("é 😀</think>", "b c", [], [])
+
+
+def test_a_header_with_a_space_after_its_token():
+    tokenizer = sentencepiece(QWEN)
+    prompt = encode(tokenizer, "<|im_start|> assistant\n<think> so")
+    assert Parser("qwen3", tokenizer, prompt=prompt).parse("a</think>b").reasoning == "a"
+
+
+@pytest.mark.parametrize("skip_special", [False, True])
+def test_a_marker_that_sentencepiece_decodes_with_spaces(skip_special):
+    tokenizer = sentencepiece([f"<｜tool▁{name}｜>" for name in ("calls▁begin", "call▁begin", "sep", "call▁end")])
+    ids = encode(tokenizer, "a b<｜tool▁calls▁begin｜><｜tool▁call▁begin｜>f<｜tool▁sep｜>{}<｜tool▁call▁end｜>")
+    message = streamed(Parser("deepseek_v31", tokenizer), detokenize(tokenizer, ids, 1, skip_special))
+    assert essence(message) == ("", "a b", [("f", "{}", True)], [])
+
+
+def test_a_last_token_that_the_text_lacks_never_becomes_text():
+    tokenizer = byte_level(QWEN)
+    parser = Parser("qwen3", tokenizer, tool_choice="none")
+    assert parser.parse("Hi", encode(tokenizer, "Hi<tool_call>")).content == "Hi"
+    parser.parse_delta("H", encode(tokenizer, "H"))
+    assert parser.parse_delta("i", None).content == "i"

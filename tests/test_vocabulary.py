@@ -6,35 +6,17 @@ import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from tokenizers import Tokenizer, decoders, models, pre_tokenizers
+from toy_tokenizers import BYTE_LEVEL, BYTES, METASPACE, byte_level, described, encode, ready, sentencepiece
 
+from reasoning_parsers import Parser, ReasoningParser
 from reasoning_parsers.engine.vocabulary import Vocabulary
 from reasoning_parsers.errors import InvalidRequestError
 
-TEXT = " hi hi\n\t\x00\x7f é\xad\xa0 😀 中"
+TEXT = " thin hi\n\t\x00\x7f é\xad\xa0 😀 中"
 
 
-def byte_level():
-    pieces = [*sorted(pre_tokenizers.ByteLevel.alphabet()), "hi", "Ġhi", "｜odd｜"]
-    tokenizer = Tokenizer(models.BPE({piece: i for i, piece in enumerate(pieces)}, [("h", "i"), ("Ġ", "hi")]))
-    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
-    tokenizer.decoder = decoders.ByteLevel()
-    return tokenizer
-
-
-def sentencepiece(space=None):
-    pieces = [*(f"<0x{byte:02X}>" for byte in range(256)), "▁", "h", "i", "é", "hi", "▁hi"]
-    merges = [("h", "i"), ("▁", "hi")]
-    tokenizer = Tokenizer(models.BPE({piece: i for i, piece in enumerate(pieces)}, merges, byte_fallback=True))
-    tokenizer.pre_tokenizer = pre_tokenizers.Metaspace(prepend_scheme="never")
-    tokenizer.decoder = decoders.Sequence(
-        [space or decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse()]
-    )
-    return tokenizer
-
-
-def metaspace():
-    return sentencepiece(decoders.Metaspace())
+def metaspace(*args):
+    return sentencepiece(*args, space=METASPACE)
 
 
 class Wrapper:
@@ -53,46 +35,48 @@ def test_the_bytes_of_the_ids_are_the_text(build):
     tokenizer = build()
     pieces = [Vocabulary.of(tokenizer).bytes_of(token) for token in tokenizer.encode(TEXT).ids]
     assert b"".join(pieces) == TEXT.encode()
-    assert pieces[0] == b" hi"
+    assert pieces[:2] == [b" ", b"thin"]
     assert b"\xf0" in pieces
 
 
 @every_kind
 def test_added_tokens_keep_their_spelling(build):
-    tokenizer = build()
-    first = tokenizer.get_vocab_size()
-    tokenizer.add_tokens(["<Ġé think>"])
-    tokenizer.add_special_tokens(["<｜end▁of▁turn｜>"])
-    vocabulary = Vocabulary.of(tokenizer)
+    first = build().get_vocab_size()
+    vocabulary = Vocabulary.of(build(["<Ġé think>", "<｜end▁of▁turn｜>"]))
     assert vocabulary.added == {first: "<Ġé think>", first + 1: "<｜end▁of▁turn｜>"}
     assert [vocabulary.bytes_of(token).decode() for token in vocabulary.added] == list(vocabulary.added.values())
-    assert (vocabulary.special, vocabulary.size, vocabulary.eos_id) == ({first + 1}, first + 2, None)
+    assert (vocabulary.special, vocabulary.size, vocabulary.eos_id) == ({first, first + 1}, first + 2, None)
+    assert not Vocabulary.of(build(["<think>"], False)).special
 
 
 def test_a_piece_outside_the_byte_alphabet_is_read_as_the_tokenizer_reads_it():
-    tokenizer = byte_level()
+    tokenizer = ready(described([*BYTES, "｜odd｜"], None, BYTE_LEVEL))
     token = tokenizer.token_to_id("｜odd｜")
     assert Vocabulary.of(tokenizer).bytes_of(token).decode() == tokenizer.decode([token]) == "｜odd｜"
 
 
 def test_unknown_ids_have_no_bytes():
-    vocabulary = Vocabulary.of(Tokenizer(models.BPE({"a": 0, "b": 2}, [])))
-    assert [vocabulary.bytes_of(token) for token in (-1, 0, 1, 2, 3, 10**30)] == [b"", b"a", b"", b"b", b"", b""]
+    class WithGap:
+        added_tokens_decoder, eos_token_id = {}, None
+
+        def get_vocab(self):
+            return {"a": 0, "▁": 2}
+
+    vocabulary = Vocabulary.of(WithGap())
+    assert [vocabulary.bytes_of(token) for token in (-1, 0, 1, 2, 3, 10**30)] == [b"", b"a", b"", b" ", b"", b""]
 
 
-@every_kind
-def test_tokens_added_later_are_noticed(build):
-    tokenizer = build()
-    before = Vocabulary.of(tokenizer)
-    assert Vocabulary.of(tokenizer) is before
-    tokenizer.add_tokens(["<think>"])
-    assert Vocabulary.of(tokenizer).bytes_of(before.size) == b"<think>"
-    assert before.added == {}
+def test_a_tokenizer_as_it_is_loaded_needs_no_compiling():
+    markers = ["<think>", "</think>"]
+    loaded, usable = described(BYTES, BYTE_LEVEL, BYTE_LEVEL, markers), byte_level(markers)
+    assert Vocabulary.of(loaded) is Vocabulary.of(loaded)
+    assert ReasoningParser(loaded).vocab == usable.get_vocab()
+    message = Parser("qwen3", loaded).parse("ab", encode(usable, "<think>a</think>b"))
+    assert (message.reasoning, message.content) == ("a", "b")
 
 
 def test_the_end_token_comes_from_the_wrapper_and_follows_it():
-    backend = byte_level()
-    backend.add_special_tokens(["<a>", "<b>"])
+    backend = byte_level(["<a>", "<b>"])
     wrapper = Wrapper(backend, "<a>")
     assert Vocabulary.of(wrapper).eos_id == backend.token_to_id("<a>")
     wrapper.eos_token = "<b>"
@@ -129,10 +113,9 @@ def test_anything_else_is_refused_by_its_type(tokenizer):
         Vocabulary.of(tokenizer)
 
 
-def test_a_decoder_of_another_kind_is_refused_by_name():
-    tokenizer = byte_level()
-    tokenizer.decoder = decoders.WordPiece()
-    with pytest.raises(InvalidRequestError, match="WordPiece"):
+def test_a_decoder_of_another_kind_is_refused():
+    tokenizer = ready(described("a", None, {"type": "WordPiece", "prefix": "##", "cleanup": True}, merges=[]))
+    with pytest.raises(InvalidRequestError, match="need a byte-level or SentencePiece"):
         Vocabulary.of(tokenizer)
 
 

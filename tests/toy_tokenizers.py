@@ -1,9 +1,10 @@
 """Tiny tokenizers of both kinds, and the ways in which a server hands their output over."""
 
 import functools
+import json
 import re
 
-from tokenizers import AddedToken, Tokenizer, decoders, models, pre_tokenizers
+from tokenizers import AddedToken, Tokenizer
 from tokenizers.decoders import DecodeStream
 
 from reasoning_parsers.grammar.expressions import Text, descend
@@ -11,25 +12,35 @@ from reasoning_parsers.grammar.files import shape_of
 
 _TOKEN_LIKE = re.compile(r"\]<\]minimax\[>\[|<[^<>\s=]+>|\[/?[A-Z_]+\]|｜[A-Z]+｜|◁/?think▷|\]~b\]|\[e~\[")
 _MERGES = [("<", "/"), ("t", "h"), ("i", "n"), ("th", "in"), (">", "I"), (">", "{"), (".", "<")]
+IS_COMPILED = hasattr(Tokenizer, "compile")  # tokenizers 1.0 or later
+BYTES = [chr(code) for code in (*range(0x21, 0x7F), *range(0xA1, 0x144)) if code != 0xAD]
+BYTE_LEVEL = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": False, "use_regex": False}
+METASPACE = {"type": "Metaspace", "replacement": "▁", "prepend_scheme": "never", "split": False}
+REPLACE = {"type": "Replace", "pattern": {"String": "▁"}, "content": " "}
+
+
+def described(pieces, pre_tokenizer, decoder, added=(), special=True, merges=_MERGES):
+    """A `Tokenizer`, from the tokenizer.json that releases on both sides of 1.0 read."""
+    vocab = {piece: n for n, piece in enumerate(dict.fromkeys([*pieces, *map("".join, merges)]))}
+    model = {"type": "BPE", "vocab": vocab, "merges": merges, "byte_fallback": "<0x00>" in vocab}
+    parts = {"version": "1.0", "model": model, "pre_tokenizer": pre_tokenizer, "decoder": decoder}
+    tokenizer = Tokenizer.from_str(json.dumps(parts))
+    tokenizer.add_tokens([AddedToken(token, special=special, normalized=False) for token in added])
+    return tokenizer
+
+
+def ready(tokenizer):
+    return tokenizer.compile() if IS_COMPILED else tokenizer
 
 
 def byte_level(added=(), special=True):
-    pieces = [*sorted(pre_tokenizers.ByteLevel.alphabet()), *map("".join, _MERGES)]
-    tokenizer = Tokenizer(models.BPE({piece: n for n, piece in enumerate(pieces)}, _MERGES))
-    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
-    tokenizer.decoder = decoders.ByteLevel()
-    tokenizer.add_tokens([AddedToken(token, special=special, normalized=False) for token in added])
-    return tokenizer
+    return ready(described(BYTES, BYTE_LEVEL, BYTE_LEVEL, added, special))
 
 
-def sentencepiece(added=(), special=True):
-    letters = [chr(code) for code in range(0x21, 0x7F)]
-    pieces = [*(f"<0x{byte:02X}>" for byte in range(256)), "▁", *letters, *map("".join, _MERGES)]
-    tokenizer = Tokenizer(models.BPE({piece: n for n, piece in enumerate(pieces)}, _MERGES, byte_fallback=True))
-    tokenizer.pre_tokenizer = pre_tokenizers.Metaspace(prepend_scheme="never", split=False)
-    tokenizer.decoder = decoders.Sequence([decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse()])
-    tokenizer.add_tokens([AddedToken(token, special=special, normalized=False) for token in added])
-    return tokenizer
+def sentencepiece(added=(), special=True, space=REPLACE):
+    pieces = [*(f"<0x{byte:02X}>" for byte in range(256)), "▁", *map(chr, range(0x21, 0x7F))]
+    decoder = {"type": "Sequence", "decoders": [space, {"type": "ByteFallback"}, {"type": "Fuse"}]}
+    return ready(described(pieces, METASPACE, decoder, added, special))
 
 
 @functools.cache
@@ -51,9 +62,10 @@ def spell(tokenizer, text):
 
 def detokenize(tokenizer, ids, step=1, skip_special=False, lag=0):
     """(text, ids) deltas. With `lag`, that many characters are held back until the last."""
-    decoder, deltas, held = DecodeStream(skip_special_tokens=skip_special), [], ""
+    bound, passed = ([tokenizer], []) if IS_COMPILED else ([], [tokenizer])
+    decoder, deltas, held = DecodeStream(*bound, skip_special_tokens=skip_special), [], ""
     for start in range(0, len(ids), step):
-        held += "".join(decoder.step(tokenizer, token) or "" for token in ids[start : start + step])
+        held += "".join(decoder.step(*passed, token) or "" for token in ids[start : start + step])
         ready = max(0, len(held) - lag)
         deltas.append((held[:ready], ids[start : start + step]))
         held = held[ready:]

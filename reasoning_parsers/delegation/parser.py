@@ -10,6 +10,7 @@ from types import SimpleNamespace
 from typing import Any, Literal
 
 from .. import registry
+from ..engine.vocabulary import compiled
 from ..errors import InvalidRequestError
 from ..legacy import ReasoningParser
 from ..message import Delta, Message, ReasoningEnd
@@ -47,7 +48,7 @@ class DelegatingParser(Parser):
         arguments = tool, tokenizer, tools, tool_choice, None, chat_template_kwargs, whitespace
         super().__init__(*arguments)
         self._new_tool_stage = functools.partial(Parser, *arguments)
-        self._given, self._model_tokenizer, self._given_prompt = reasoning_parser, tokenizer, prompt
+        self._given, self._model_tokenizer, self._given_prompt = reasoning_parser, compiled(tokenizer), prompt
         self._trims = whitespace == "trim"
         self._engine_terms = {"prompt": prompt, "interleaved": interleaved, "match_tokens": match_tokens}
         kwargs = dict(chat_template_kwargs or {})

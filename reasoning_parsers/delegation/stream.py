@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..engine.fields import Field
+from ..engine.vocabulary import added_tokens
 from ..legacy import ReasoningParser
 from ..message import Delta, Message, Problem
 from ..parser import Parser
@@ -52,8 +53,7 @@ class Retokenizer:
 
     def __init__(self, tokenizer: Any) -> None:
         self._tokenizer = tokenizer
-        bare = getattr(tokenizer, "get_added_tokens_decoder", dict)
-        added = getattr(tokenizer, "added_tokens_decoder", None) or bare()
+        added = added_tokens(tokenizer)
         self._pattern, self._beginnings, self._longest = _added_tokens(tuple(t.content for t in added.values()))
         self._held = ""
 
@@ -123,6 +123,7 @@ class LegacyStream:
     def _add(self, reasoning: str | None, content: str | None) -> None:
         if reasoning:
             self.raw[0].append(reasoning)
+            self.content.touch()
             self.reasoning.write(reasoning, self.written)
             self.written += len(reasoning)
         if content:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Sequence
-from itertools import islice
+from itertools import islice, takewhile
 
 from .tokens import TokenFormat, Utf8Decoder
 
@@ -56,11 +56,17 @@ class Aligner:
                 run.append(whole or self._decoder.decode(vocabulary.bytes_of(token_id)))
         self._expect("".join(run))
 
-    def finish(self) -> tuple[str, int]:
-        """The rest of the marked text, and the length of the foreign special tokens that close it."""
+    def finish(self) -> tuple[str, str, int]:
+        """The rest of the marked text, the tokens after it that only the ids hold, and the length of the foreign
+        special tokens that close it."""
         self._expect(self._decoder.decode(b"", True))
         rest = self._match(self._text, True)
-        return rest, sum(map(len, self._foreign))
+        implied: list[str] = []
+        for spelling, token_id in takewhile(
+            lambda item: self._is_implied(item[1]), () if self._text else self._expected
+        ):
+            self._pass_token(spelling, token_id, implied)
+        return rest, "".join(implied), sum(map(len, self._foreign))
 
     def _expect(self, text: str) -> None:
         for start in range(0, len(text), _PIECE):
@@ -69,7 +75,7 @@ class Aligner:
     def _match(self, text: str, final: bool) -> str:
         expected, position = self._expected, 0
         out: list[str] = []
-        while expected and (position < len(text) or (final and self._is_implied(expected[0][1]))):
+        while expected and position < len(text):
             spelling, token_id = expected[0]
             if token_id == _ORDINARY:
                 position = self._match_ordinary(text, position, out)
@@ -79,14 +85,18 @@ class Aligner:
                 break
             expected.popleft()
             position += len(spelling) * written
-            if token_id not in self._tokens.markers:
-                self._foreign.append(spelling)
-            elif written or token_id in self._tokens.vocabulary.special:
-                self._emit(self._tokens.markers[token_id], out)
+            if written or token_id in self._tokens.vocabulary.special:
+                self._pass_token(spelling, token_id, out)
         self._text = text[position:]
         if self._text and (final or not expected):
             self._emit(self._text if expected else self._unaccompanied(final), out)
         return "".join(out)
+
+    def _pass_token(self, spelling: str, token_id: int, out: list[str]) -> None:
+        if token_id in self._tokens.markers:
+            self._emit(self._tokens.markers[token_id], out)
+        else:
+            self._foreign.append(spelling)
 
     def _is_implied(self, token_id: int) -> bool:
         """Whether a token at the very end counts although the text lacks it. Else it was a stop string."""
@@ -96,8 +106,8 @@ class Aligner:
 
     def _is_written(self, spelling: str, token_id: int, ahead: str, final: bool) -> bool | None:
         """Whether the text spells this added token; None where that is not known yet."""
-        if not ahead:
-            return False
+        if "▁" in spelling:  # SentencePiece decodes it to a space, in an added token too
+            ahead = ahead.replace(" ", "▁")
         following = "".join(text for text, kind in islice(self._expected, 1, len(spelling) + 1) if kind == _ORDINARY)
         if token_id not in self._tokens.vocabulary.special:
             return None if len(ahead) < len(spelling) and spelling.startswith(ahead) else ahead.startswith(spelling)

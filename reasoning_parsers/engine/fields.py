@@ -97,6 +97,12 @@ class Field(Text):
         self.fresh.append(text)
         self.visible = True
 
+    def withdraw(self, text: str) -> None:
+        """Takes back the end of what has not been handed out yet."""
+        fresh = "".join(self.fresh)
+        self.fresh[:] = [fresh.removesuffix(text)]
+        self.end -= len(fresh) - len(self.fresh[0])
+
     def finish(self) -> None:
         if not (self.trims and self.touched):
             for kind, start, text in self.pending:

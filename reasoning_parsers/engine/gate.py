@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from ..grammar.expressions import Choice, Expr, Header, Hole, Repeat, Text, descend, may_be_empty, written
 from .machine import Machine, Options
-from .patterns import Marker, searching, starts
+from .patterns import MARKS, Marker, searching, starts
 from .tokens import TokenFormat, as_ints
 
 TAIL = 160  # tokens before the window, enough for a marker that is spelled byte by byte
@@ -37,6 +38,8 @@ def _ending_markers(machine: Machine) -> tuple[list[Expr], list[Expr]]:
     shape = machine.shape
     ends_at = {rule for block in shape.thoughts for rule in block.ends_at}
     explicit = [block.closer for block in shape.thoughts if block.closer]
+    # Of several pairs, the model's is the one that its tokenizer has tokens for.
+    explicit = [closer for closer in explicit if re.search(f"[{MARKS}]", written(closer))] or explicit
     explicit += [block.opener for block in shape.answers if "answer" in ends_at]
     cuts = "calls" in ends_at and not shape.resumes and (machine.options.calls_allowed or machine.in_messages)
     openers = [opener.expr for opener in machine.calls.openers()] if cuts and machine.calls else []

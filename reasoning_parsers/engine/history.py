@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from bisect import bisect_right
 from collections.abc import Sequence
 from itertools import accumulate
@@ -14,22 +15,23 @@ from .patterns import searching, spell, starts
 from .start import last_header, open_stream
 from .states import Action, Stage
 from .stream import Stream
-from .tokens import as_ints
+from .tokens import TokenFormat, as_ints
 from .turn import Turn
+
+_ROLE = re.compile(r"(?:\w*\n)?")
 
 
 class History:
     """The ids of a turn, found in ids that may also hold its prompt."""
 
-    def __init__(self, turn: Turn, token_ids: Sequence[int]) -> None:
-        tokens = turn.tokens
-        self._machine = machine = tokens.machine(turn.options, splits=True)
-        count = len(token_ids)
-        if count and (last := int(token_ids[-1])) in tokens.foreign and tokens.vocabulary.eos_id in (last, None):
-            count -= 1  # an end token that the grammar does not know
-        self._first, self._pieces, self._start, tail = self._find_turn(turn, token_ids[:count])
+    def __init__(self, turn: Turn, token_ids: Sequence[int], may_be_prompt: bool = False) -> None:
+        self._machine = machine = turn.tokens.machine(turn.options, splits=True)
+        self._may_be_prompt = may_be_prompt
+        self._first, self._pieces, self._start, tail = self._find_turn(turn, token_ids)
         self._stream = open_stream(machine, False, turn.tools, tail, turn.switched)
-        self._text = "".join(self._pieces)[self._start :]
+        # End tokens that the grammar does not know, and padding, are no text.
+        last = _before_foreign_run(turn.tokens, token_ids, self._first, self._pieces)
+        self._text = "".join(self._pieces[:last])[self._start :]
 
     def _find_turn(self, turn: Turn, token_ids: Sequence[int]) -> tuple[int, list[str], int, str | None]:
         """The first token that was decoded, the pieces, where in them the output starts, and the prompt's tail."""
@@ -44,13 +46,28 @@ class History:
             start = self._after_header("".join(pieces), whole=not first)
             if start:
                 return first, pieces, start, ""
-        last = max((n for n, token_id in enumerate(as_ints(token_ids)) if token_id in tokens.foreign), default=None)
-        if last is None:
-            return 0, pieces, 0, turn.tail(True)
-        # Another family's chat markup: only a reasoning marker after it says where the header ends.
-        text, after = "".join(pieces), len("".join(pieces[: last + 1]))
-        found = self._machine.reasoning_marker.search(text, after)
-        return (0, pieces, found.start(), "") if found else (0, pieces, len(text), None)
+        if start := self._after_foreign_header(tokens, as_ints(token_ids), pieces):
+            return 0, pieces, start, ""
+        start = self._last_opener("".join(pieces)) if self._may_be_prompt and prompt is None else 0
+        return 0, pieces, start, "" if start else turn.tail(True)
+
+    def _after_foreign_header(self, tokens: TokenFormat, token_ids: list[int], pieces: list[str]) -> int:
+        """Where the last header of another family's chat markup ends, or 0: a special token, and perhaps a role."""
+        count = _before_foreign_run(tokens, token_ids, 0, pieces)
+        inner = [n for n in range(count) if token_ids[n] in tokens.foreign]
+        closing = set(token_ids[count:]) & tokens.foreign
+        text = "".join(pieces)
+        if closing - {tokens.vocabulary.eos_id} and not self._machine.reasoning_marker.search(
+            text, _size(pieces, inner)
+        ):
+            return len(text)
+        role = _ROLE.match(text, _size(pieces, inner)) if inner else None
+        return role.end() if role and (role[0] or len(inner) > 1) else 0
+
+    def _last_opener(self, text: str) -> int:
+        """With no header at all, an opener that ends its line is a prompt's (rule 7); any other is a mention."""
+        found = [] if self._machine.in_messages else list(self._machine.line_end_opener.finditer(text))
+        return found[-1].start() if found else 0
 
     def _after_header(self, text: str, whole: bool) -> int:
         """Where the turn's first header ends, or 0. In a format of messages, later ones are part of the output."""
@@ -94,6 +111,22 @@ class History:
                 touched = spans[bisect_right(ends, start) : bisect_right(ends, last) + 1]
                 found.append((self._first + index, {span.kind for span in touched}))
         return found
+
+
+def _size(pieces: list[str], indices: list[int]) -> int:
+    """The length of the text up to and including the last of these tokens."""
+    return sum(map(len, pieces[: indices[-1] + 1])) if indices else 0
+
+
+def _before_foreign_run(tokens: TokenFormat, token_ids: Sequence[int], first: int, pieces: list[str]) -> int:
+    """The number of pieces before the foreign special tokens, and the whitespace after them, that end the ids."""
+    count = len(pieces)
+    for index in reversed(range(len(pieces))):
+        if int(token_ids[first + index]) in tokens.foreign:
+            count = index
+        elif pieces[index].strip():
+            break
+    return count
 
 
 def _begins_with(token_ids: Sequence[int], prefix: Sequence[object]) -> bool:

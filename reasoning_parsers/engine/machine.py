@@ -59,6 +59,11 @@ class Machine:
         return self._reasoning_marker("")
 
     @functools.cached_property
+    def line_end_opener(self) -> re.Pattern[str]:
+        openers = Choice(tuple(block.opener for block in self.shape.thoughts))
+        return searching(spell(openers).whole + r"[ \t\r]*(?:\n|\Z)", starts(openers))
+
+    @functools.cached_property
     def last_reasoning_marker(self) -> re.Pattern[str]:
         return self._reasoning_marker(r"\Z")
 

@@ -11,7 +11,8 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from ..grammar.expressions import Choice, Expr, Splice, Text, descend, written
+from ..grammar.expressions import Choice, Expr, Splice, Text, descend, transform, written
+from ..grammar.expressions import Sequence as Items
 from ..grammar.shape import Shape
 from .machine import Machine, Options
 from .patterns import PUNCTUATION_LENGTH, spell
@@ -54,7 +55,11 @@ class TokenFormat:
         self.markers = {n: self.mark(token) for n, token in used.items()}  # the added tokens of the format, by id
         self.foreign = vocabulary.special - used.keys()
         marked = self.shape.transformed(lambda expr: Text(self.mark(expr.text)) if isinstance(expr, Text) else expr)
-        self.marked = replace(marked, notation=replace(shape.notation, quote=self.mark(shape.notation.quote)))
+        # Some SentencePiece tokenizers put a space after each added token of a prompt.
+        header = self.shape.header and transform(self.shape.header, self._in_parts)
+        self.marked = replace(
+            marked, header=header, notation=replace(shape.notation, quote=self.mark(shape.notation.quote))
+        )
         ends = _literals(filter(None, [self.shape.end]))
         self.end_ids = frozenset(n for n, token in used.items() if token in ends)
         inner = _literals(replace(self.shape, header=None, end=None).expressions()) + "\0" + shape.notation.quote
@@ -79,6 +84,12 @@ class TokenFormat:
             shape = replace(self.marked, unsplit=False) if splits else self.marked
             self._machines[key] = Machine(shape, options, self.unmark if self._marks else None)
         return self._machines[key]
+
+    def _in_parts(self, expr: Expr) -> Expr:
+        if not isinstance(expr, Text):
+            return expr
+        parts = self._token.sub(lambda found: found[0] + "\0", expr.text).split("\0")
+        return Items(tuple(Text(self.mark(part)) for part in parts))
 
     def mark(self, text: str) -> str:
         """For text with no ids, in which every spelling of a token counts as that token."""

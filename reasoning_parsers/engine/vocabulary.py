@@ -46,10 +46,9 @@ class Vocabulary:
     @classmethod
     def of(cls, tokenizer: Any) -> Vocabulary:
         """The same object for as long as the tokenizer lives, gains no id and keeps its end token."""
-        backend = getattr(tokenizer, "backend_tokenizer", None)
-        if backend is None and hasattr(tokenizer, "added_tokens_decoder"):
+        if not hasattr(tokenizer, "backend_tokenizer") and hasattr(tokenizer, "added_tokens_decoder"):
             return cls._of_python_tokenizer(tokenizer)
-        backend = backend_of(tokenizer) if backend is None else backend
+        backend = backend_of(tokenizer)
         eos_token = getattr(tokenizer, "eos_token", None)
         eos_id = None if eos_token is None else backend.token_to_id(str(eos_token))
         with _lock:
@@ -57,22 +56,35 @@ class Vocabulary:
             cache: dict[int | None, Vocabulary] = vars(backend).setdefault("_reasoning_parsers_vocabularies", {})
             known = cache.get(eos_id)
             if known is None or backend.id_to_token(known.size) is not None:
-                # Tokens are read from the model as they come: reading them all would hold up the first request.
-                added, size = backend.get_added_tokens_decoder(), backend.get_vocab_size(with_added_tokens=False)
-                known = cls(added, backend.model.id_to_token, _piece_decoder(backend.decoder), size, eos_id)
-                cache[eos_id] = known
+                read = cls._of_model if hasattr(backend, "model") else cls._of_pieces
+                known = cache[eos_id] = read(backend, eos_id)
             return known
+
+    @classmethod
+    def _of_model(cls, backend: Any, eos_id: int | None) -> Vocabulary:
+        """Tokens are read from the model as they come: reading them all would hold up the first request."""
+        size = backend.get_vocab_size(with_added_tokens=False)
+        return cls(added_tokens(backend), backend.model.id_to_token, _piece_decoder(backend.decoder), size, eos_id)
+
+    @classmethod
+    def _of_pieces(cls, tokenizer: Any, eos_id: int | None) -> Vocabulary:
+        """For a tokenizer that does not show its decoder, so that the pieces must tell its kind."""
+        vocab = tokenizer.get_vocab()
+        if all(chr(code) in vocab for code in _BYTE_LEVEL):
+            decode: Callable[[str], bytes] = _decode_byte_level
+        elif any("▁" in piece for piece in vocab):
+            decode = _replacing([("▁", " ")], True)
+        else:
+            raise _other_kind("has the pieces of neither")
+        pieces = {token_id: piece for piece, token_id in vocab.items()}
+        return cls(added_tokens(tokenizer), pieces.get, decode, len(pieces), eos_id)
 
     @classmethod
     def _of_python_tokenizer(cls, tokenizer: Any) -> Vocabulary:
         """Some models ship only a tokenizer written in Python, on tiktoken or SentencePiece."""
         with _lock:
             if tokenizer not in _python_tokenizers:
-                pieces = {token_id: piece for piece, token_id in tokenizer.get_vocab().items()}
-                is_byte_level = set(map(chr, _BYTE_LEVEL)) <= set(pieces.values())
-                decode = _decode_byte_level if is_byte_level else _replacing([("▁", " ")], True)
-                added, eos_id = tokenizer.added_tokens_decoder, tokenizer.eos_token_id
-                _python_tokenizers[tokenizer] = cls(added, pieces.get, decode, len(pieces), eos_id)
+                _python_tokenizers[tokenizer] = cls._of_pieces(tokenizer, tokenizer.eos_token_id)
             return _python_tokenizers[tokenizer]
 
     def text_of(self, token_id: int) -> str | None:
@@ -89,10 +101,24 @@ class Vocabulary:
         return self._decode(self._piece(token_id) or "") if 0 <= token_id < self.size else b""
 
 
+def compiled(tokenizer: Any) -> Any:
+    """From tokenizers 1.0 on, a `Tokenizer` only describes the object that encodes and decodes."""
+    if not hasattr(type(tokenizer), "compile") or hasattr(tokenizer, "encode"):
+        return tokenizer
+    cache, key = vars(tokenizer), "_reasoning_parsers_compiled"
+    return cache.get(key) or cache.setdefault(key, tokenizer.compile())
+
+
+def added_tokens(tokenizer: Any) -> Mapping[int, Any]:
+    """By id, as transformers, tokenizers 1.0 and earlier tokenizers each give them."""
+    found = getattr(tokenizer, "added_tokens_decoder", getattr(tokenizer, "added_tokens", None))
+    return found if isinstance(found, Mapping) else getattr(tokenizer, "get_added_tokens_decoder", dict)()
+
+
 def backend_of(tokenizer: Any) -> Any:
-    """The `tokenizers.Tokenizer` that is, or is inside, `tokenizer`."""
-    backend = getattr(tokenizer, "backend_tokenizer", tokenizer)
-    if not hasattr(backend, "get_added_tokens_decoder"):
+    """The object of the `tokenizers` library that is, or is inside, `tokenizer`."""
+    backend = compiled(getattr(tokenizer, "backend_tokenizer", tokenizer))
+    if not hasattr(backend, "id_to_token"):
         raise InvalidRequestError(
             "Token ids need a fast transformers tokenizer or a tokenizers.Tokenizer, "
             f"but the tokenizer is of type {type(tokenizer).__name__}.",
@@ -101,14 +127,16 @@ def backend_of(tokenizer: Any) -> Any:
     return backend
 
 
+def _other_kind(evidence: str) -> InvalidRequestError:
+    message = f"Token ids need a byte-level or SentencePiece tokenizer, but this one {evidence}."
+    return InvalidRequestError(message, "tokenizer")
+
+
 def _piece_decoder(decoder: Any) -> Callable[[str], bytes]:
     steps = list(_flatten(json.loads(decoder.__getstate__()))) if decoder is not None else []
     kinds = {step["type"] for step in steps}
     if unknown := kinds - _KNOWN_DECODERS:
-        raise InvalidRequestError(
-            f"Token ids need a byte-level or SentencePiece tokenizer, but this one decodes with {min(unknown)}.",
-            "tokenizer",
-        )
+        raise _other_kind(f"decodes with {min(unknown)}")
     if "ByteLevel" in kinds:
         return _decode_byte_level
     replacements = [(step["replacement"], " ") for step in steps if step["type"] == "Metaspace"]
