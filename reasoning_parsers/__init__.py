@@ -9,13 +9,12 @@ if _os.path.isfile(_os.path.join(__path__[0], _os.pardir, "pyproject.toml")):
 from typing import TYPE_CHECKING
 
 from .delegation.parser import DelegatingParser
-from .errors import GrammarError, InvalidRequestError, UnknownParserError
+from .errors import GrammarError, InvalidRequestError, PluginError, UnknownParserError
 from .grammar.files import Grammar
 from .legacy import DeltaMessage, ReasoningParser
 from .manager import ParserManager, ReasoningParserManager
 from .message import Delta, Message, Problem, ReasoningEnd, Span, ToolCall, ToolCallDelta
 from .parser import Parser
-from .registry import PluginError
 from .thinking import BaseThinkingReasoningParser
 
 if TYPE_CHECKING:

@@ -24,12 +24,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from . import registry
 from .errors import GrammarError, InvalidRequestError, UnknownParserError
 from .grammar.files import Grammar
 from .grammar.pairs import has_calls, has_reasoning
 from .message import Delta, Message
 from .parser import Parser
+from .selection import select
 
 SUFFIX = ".corpus"
 # `kwargs` are chat_template_kwargs. `tools` is a request's list, or {tool: {parameter: type or schema}}.
@@ -119,7 +119,7 @@ def parser_for(case: Case, grammar: Grammar) -> Parser:
     tool = options.pop("tool_parser", grammar if has_calls(grammar) else None)
     if isinstance(options.get("tools"), dict):
         options["tools"] = [_tool(name, parameters) for name, parameters in options["tools"].items()]
-    return Parser(registry.select(reasoning, tool), chat_template_kwargs=options.pop("kwargs", None), **options)
+    return Parser(select(reasoning, tool), chat_template_kwargs=options.pop("kwargs", None), **options)
 
 
 def _tool(name: str, parameters: Any) -> dict[str, Any]:

@@ -29,3 +29,7 @@ class UnknownParserError(KeyError, ValueError):
 
     def __str__(self) -> str:
         return str(self.args[0])
+
+
+class PluginError(ValueError):
+    """A plugin that cannot be loaded or registered, or whose own code raised."""

@@ -14,7 +14,8 @@ from .delegation.parser import DelegatingParser
 from .grammar.files import Grammar
 from .legacy import ReasoningParser
 from .parser import Parser
-from .registry import GrammarLike, Kind
+from .registry import Kind
+from .selection import GrammarLike, Selection, find, select
 
 _Class = TypeVar("_Class", bound=type[ReasoningParser])
 
@@ -34,7 +35,7 @@ def _checked(kind: Kind) -> Kind:
 @dataclass(frozen=True)
 class _DelegatingFactory:
     reasoning: type[ReasoningParser]
-    tool: registry.Selection
+    tool: Selection
 
     def __call__(self, *args: Any, **kwargs: Any) -> Parser:
         return DelegatingParser(self.reasoning, self.tool, *args, **kwargs)
@@ -49,9 +50,9 @@ class ParserManager:
         reasoning_parser_name: GrammarLike | None = None, tool_parser_name: GrammarLike | None = None
     ) -> Callable[..., Parser]:
         """A factory that takes the arguments of `Parser` after the first. It can be pickled."""
-        selection = registry.select(reasoning_parser_name, tool_parser_name)
+        selection = select(reasoning_parser_name, tool_parser_name)
         if isinstance(selection.reasoning, type):
-            return _DelegatingFactory(selection.reasoning, registry.select(None, tool_parser_name))
+            return _DelegatingFactory(selection.reasoning, select(None, tool_parser_name))
         return functools.partial(Parser, selection)
 
     @staticmethod
@@ -82,10 +83,10 @@ class ReasoningParserManager:
 
     @staticmethod
     def get_reasoning_parser(name: GrammarLike) -> type[ReasoningParser]:
-        entry = registry.find(name, "reasoning")
+        entry = find(name, "reasoning")
         if isinstance(entry, type):
             return entry
-        registry.select(name, None)  # refuses a grammar that has no reasoning half
+        select(name, None)  # refuses a grammar that has no reasoning half
         adapters = importlib.import_module("reasoning_parsers.adapters.legacy")
         adapter: type[ReasoningParser] = adapters.adapter_class(entry if isinstance(entry, Grammar) else entry.name)
         return adapter

@@ -6,7 +6,6 @@ import os
 from collections.abc import AsyncIterable, AsyncIterator, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
-from . import registry
 from .engine.alignment import Aligner
 from .engine.gate import TAIL, Gate, gate_of
 from .engine.history import History
@@ -18,10 +17,11 @@ from .errors import InvalidRequestError
 from .grammar.expressions import written
 from .grammar.files import Grammar
 from .message import Delta, Message, ReasoningEnd
+from .selection import Selection, resolve
 from .tools import read_tool_choice, read_tools
 
 if TYPE_CHECKING:
-    from .structured_output import StructuredOutputsParams
+    from .specs.params import StructuredOutputsParams
 
 _NO_TEXTS: Mapping[int, str] = {}
 _NO_END_IN_ONE = ReasoningEnd(1, False)  # the answer at nearly every step, and slow to build
@@ -35,7 +35,7 @@ class Parser:
 
     def __init__(
         self,
-        grammar: str | os.PathLike[str] | Grammar | registry.Selection,
+        grammar: str | os.PathLike[str] | Grammar | Selection,
         tokenizer: Any = None,
         tools: Sequence[Any] | None = None,
         tool_choice: Any = "auto",
@@ -52,7 +52,7 @@ class Parser:
             raise InvalidRequestError(f'whitespace must be "trim" or "keep", not {whitespace!r}', "whitespace")
         if prompt is not None and not isinstance(prompt, str):
             _check_prompt_ids(prompt, tokenizer)
-        shape = registry.resolve(grammar, tokenizer).shape(kwargs)
+        shape = resolve(grammar, tokenizer).shape(kwargs)
         schemas = None if tools is None else read_tools(tools)
         self._tool_choice = read_tool_choice(tool_choice)
         options = Options(self._tool_choice[0] != "none" and schemas != {}, tools is not None, interleaved)

@@ -16,11 +16,11 @@ from pathlib import Path
 from typing import Any
 
 from . import registry
-from .errors import GrammarError
+from .errors import GrammarError, PluginError
 from .grammar.files import SUFFIX, Grammar
 from .grammar.pairs import Pair, has_calls, has_reasoning
 from .legacy import ReasoningParser
-from .registry import KINDS, Kind, Lazy, PluginError, Registration
+from .registry import KINDS, Kind, Lazy, Registration
 
 Source = str | Path  # a module's name, or an absolute path
 

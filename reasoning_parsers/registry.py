@@ -3,30 +3,24 @@
 from __future__ import annotations
 
 import contextlib
-import difflib
 import functools
+import importlib
 import os
 import re
 import sys
 import threading
 import traceback
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal, cast
+from typing import Any, Literal
 
-from .errors import GrammarError, InvalidRequestError, UnknownParserError
+from .errors import InvalidRequestError, PluginError
 from .grammar.files import SUFFIX, Grammar, built_in_files, name_key
-from .grammar.pairs import Pair
 from .legacy import ReasoningParser
 
 Kind = Literal["reasoning", "tool"]
 KINDS: tuple[Kind, ...] = ("reasoning", "tool")
-GrammarLike = str | os.PathLike[str] | Grammar
-
-
-class PluginError(ValueError):
-    """A plugin that cannot be loaded or registered, or whose own code raised."""
 
 
 class _NameTakenError(PluginError, KeyError):
@@ -38,16 +32,17 @@ class _NameTakenError(PluginError, KeyError):
 
 @dataclass(frozen=True)
 class FromTokenizer:
-    """A name whose grammar is known only once there is a tokenizer."""
+    """A name whose grammar is known only once there is a tokenizer. Like a plugin, its module is imported on demand."""
 
     name: str
-    find: Callable[[Any, Kind], Grammar | None]
+    module: str  # it has grammar_of(tokenizer, kind)
     pairs_only_with_itself: bool = False
 
     def grammar(self, tokenizer: Any, kind: Kind) -> Grammar | None:
         if tokenizer is None:
             raise InvalidRequestError(f"the parser {self.name!r} needs the model's tokenizer", "tokenizer")
-        return self.find(tokenizer, kind)
+        found: Grammar | None = importlib.import_module(self.module, __package__).grammar_of(tokenizer, kind)
+        return found
 
 
 Entry = Grammar | FromTokenizer | type[ReasoningParser]
@@ -80,29 +75,8 @@ class Registration:
     importers: frozenset[str] = field(default_factory=_importers)
 
 
-@dataclass(frozen=True)
-class Pending:
-    reasoning: Entry | None
-    tool: Entry | None
-
-
-Selection = Pair | Pending
-
-
-def _from_response_template(tokenizer: Any, kind: Kind) -> Grammar:
-    from .response_template import grammar_of  # few need it, and it would slow every start
-
-    return grammar_of(tokenizer)
-
-
-def _from_chat_template(tokenizer: Any, kind: Kind) -> Grammar | None:
-    from .templates.detection import grammar_of  # it imports this module
-
-    return grammar_of(tokenizer, kind)
-
-
-_FROM_TOKENIZER = dict.fromkeys(("hf", "response_template"), FromTokenizer("hf", _from_response_template, True))
-_FROM_TOKENIZER["auto"] = FromTokenizer("auto", _from_chat_template)
+_FROM_TOKENIZER = dict.fromkeys(("hf", "response_template"), FromTokenizer("hf", ".response_template", True))
+_FROM_TOKENIZER["auto"] = FromTokenizer("auto", ".templates.detection")
 NAMES_LINE = re.compile(r"(?m)^%(reasoning|tool) ([^#\n]+)")
 
 _lock = threading.Lock()  # for writers, who replace `_registered` as a whole
@@ -191,7 +165,7 @@ def register(registrations: Sequence[Registration], force: bool = False) -> None
         for new in registrations:
             key = new.kind, name_key(new.name)
             if not (force or new.force):
-                old = updated[key].entry if key in updated else _provided(key, True)
+                old = updated[key].entry if key in updated else provided(key, True)
                 if old and not _may_replace(old, new):
                     fault = f"the {new.kind} parser name {new.name!r} is taken by {_label(old)}"
                     raise _NameTakenError(f"{fault}. Choose another name, or pass force=True.")
@@ -218,89 +192,8 @@ def registered(name: str, kind: Kind) -> Entry | Lazy | None:
     return found.entry if found else None
 
 
-def _provided(key: tuple[str, str], installed: bool) -> Entry | Lazy | None:
+def provided(key: tuple[str, str], installed: bool) -> Entry | Lazy | None:
+    """A built-in, or if `installed`, an entry point too."""
     if entry := _built_in_names().get(key):
         return built_in(entry[1])
     return _FROM_TOKENIZER.get(key[1]) or (_entry_points()[key][1] if installed and key in _entry_points() else None)
-
-
-def _given_directly(given: GrammarLike) -> Grammar | None:
-    if isinstance(given, Grammar):
-        return given
-    if not isinstance(given, str | os.PathLike):
-        raise TypeError(f"a parser is given as a name, a path or a Grammar, not as {type(given).__name__}")
-    is_path = not isinstance(given, str) or given.endswith(SUFFIX) or os.sep in given
-    return Grammar.load(given) if is_path else None
-
-
-def _named(name: str, kind: Kind, installed: bool = True) -> Entry | None:
-    entry = registered(name, kind) or _provided((kind, name_key(name)), installed)
-    if isinstance(entry, Lazy):
-        from .plugins import fetch  # it imports this module
-
-        return cast(Entry, fetch(entry, kind, name))
-    return entry
-
-
-def _unknown(name: str, kinds: tuple[Kind, ...]) -> UnknownParserError:
-    known = {name_key(known): known for kind in kinds for known in names(kind)}
-    nearest = [known[key] for key in difflib.get_close_matches(name_key(name)[:100], known, n=3, cutoff=0.5)]
-    message = f"unknown {' or '.join(kinds)} parser {name[:100]!r}."
-    others = (kind for kind in KINDS if kind not in kinds and name_key(name) in map(name_key, names(kind)))
-    message += "".join(f" It is a {kind} parser." for kind in others)
-    message += f" Did you mean {', '.join(nearest)}?" if nearest else ""
-    return UnknownParserError(f"{message} `reasoning-parsers list` shows all names.")
-
-
-def find(given: GrammarLike, kind: Kind) -> Entry:
-    entry = _given_directly(given) or _named(str(given), kind)
-    if entry is None:
-        raise _unknown(str(given), (kind,))
-    return entry
-
-
-def select(reasoning_name: GrammarLike | None, tool_name: GrammarLike | None) -> Selection:
-    """What a server's two flags name. A pair that cannot work is refused here, not at the first request."""
-    reasoning = find(reasoning_name, "reasoning") if reasoning_name else None
-    tool = find(tool_name, "tool") if tool_name else None
-    if isinstance(reasoning, Grammar | None) and isinstance(tool, Grammar | None):
-        return Pair(reasoning, tool)
-    for entry in (reasoning, tool):
-        if (
-            isinstance(entry, FromTokenizer)
-            and entry.pairs_only_with_itself
-            and reasoning
-            and tool
-            and reasoning != tool
-        ):
-            raise GrammarError(f"{entry.name} cannot be paired with another parser: it describes the whole turn")
-    return Pending(reasoning, tool)
-
-
-def halves(given: GrammarLike) -> Pending:
-    """What one name or grammar gives for a whole turn. A name of one kind alone takes the other from its family."""
-    if grammar := _given_directly(given):
-        return Pending(grammar, grammar)
-    name = str(given)
-    installed = not any(_provided((kind, name_key(name)), False) for kind in KINDS)
-    reasoning, tool = (_named(name, kind, installed) for kind in KINDS)
-    if not (reasoning or tool):
-        raise _unknown(name, KINDS)
-    return Pending(reasoning or tool, tool or (None if isinstance(reasoning, type) else reasoning))
-
-
-def resolve(given: GrammarLike | Selection, tokenizer: Any) -> Pair:
-    """The pair for one request."""
-    if isinstance(given, Pair):
-        return given
-    both = given if isinstance(given, Pending) else halves(given)
-    return _available_halves(_grammar(both.reasoning, "reasoning", tokenizer), _grammar(both.tool, "tool", tokenizer))
-
-
-def _grammar(entry: Entry | None, kind: Kind, tokenizer: Any) -> Grammar | None:
-    if isinstance(entry, type):
-        raise GrammarError(f"{entry.__name__} is hand-written and has no grammar: get it from ParserManager.get_parser")
-    return entry.grammar(tokenizer, kind) if isinstance(entry, FromTokenizer) else entry
-
-
-_available_halves = functools.lru_cache(maxsize=256)(Pair.of_available_halves)

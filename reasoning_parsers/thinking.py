@@ -6,11 +6,11 @@ import functools
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from . import registry
 from .grammar.files import Grammar
 from .legacy import DeltaMessage, ReasoningParser, is_fast
 from .message import Delta, ReasoningEnd
 from .parser import Parser
+from .selection import Selection, select
 
 _TAIL = 256  # characters that tell one stream from another
 _TERMS = ("tools", "tool_choice", "prompt", "chat_template_kwargs", "interleaved", "match_tokens")
@@ -36,8 +36,8 @@ class GrammarReasoningParser(ReasoningParser):
         raise NotImplementedError
 
     @functools.cached_property
-    def _selection(self) -> registry.Selection:
-        return registry.select(self._grammar(), None)
+    def _selection(self) -> Selection:
+        return select(self._grammar(), None)
 
     @functools.cached_property
     def _parser(self) -> Parser:

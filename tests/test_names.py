@@ -13,6 +13,7 @@ import reasoning_parsers
 from reasoning_parsers import GrammarError, ParserManager, UnknownParserError, registry
 from reasoning_parsers.grammar.expressions import Text, descend
 from reasoning_parsers.grammar.files import built_in_files, name_key, shape_of
+from reasoning_parsers.selection import find
 
 with (Path(__file__).parent / "names.tsv").open(encoding="utf-8") as table:
     ROWS = [(row["name"], row["kind"], row["family"]) for row in csv.DictReader(table, delimiter="\t")]
@@ -25,13 +26,13 @@ MESSAGE_FORMATS = {"openai_gptoss", "beam", "muse", "muse_glimmer", "inkling"}
 
 def test_each_name_leads_to_its_family():
     assert len(ROWS) == 162
-    assert [(name, kind, registry.find(name, kind).name) for name, kind, _ in ROWS] == ROWS
+    assert [(name, kind, find(name, kind).name) for name, kind, _ in ROWS] == ROWS
 
 
 def test_case_and_the_kind_of_dash_are_ignored():
     for name, kind, family in ROWS:
         for spelling in (name.upper(), name.replace("_", "-"), name.replace("-", "_")):
-            assert registry.find(spelling, kind).name == family
+            assert find(spelling, kind).name == family
 
 
 def test_no_two_grammars_claim_one_name():

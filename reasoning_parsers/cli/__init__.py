@@ -8,8 +8,7 @@ from typing import Any
 
 import click
 
-from ..errors import GrammarError, InvalidRequestError, UnknownParserError
-from ..registry import PluginError
+from ..errors import GrammarError, InvalidRequestError, PluginError, UnknownParserError
 from .check import check
 from .detect import detect
 from .explain import explain

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import click
 
-from .. import registry
+from ..selection import resolve
 from .options import load_tokenizer, plugin_options
 from .reading import read_file
 from .writing import one_line, write_line
@@ -30,7 +30,7 @@ def check(grammar: str, corpus: str | None, model: str | None, chat_template: st
 
     tokenizer = load_tokenizer(model) if model else None
     is_file = os.path.isfile(grammar)
-    pair = registry.resolve(Path(grammar) if is_file else grammar, tokenizer)
+    pair = resolve(Path(grammar) if is_file else grammar, tokenizer)
     template = Template.of(tokenizer or "")
     if chat_template:
         template = template._replace(text=read_file(chat_template))

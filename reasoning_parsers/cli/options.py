@@ -11,9 +11,9 @@ from typing import Any
 import click
 from click.core import ParameterSource
 
-from .. import registry
 from ..manager import ParserManager
 from ..parser import Parser
+from ..selection import resolve
 from .reading import json_or_file, load_json, text_or_file
 
 MakeParser = Callable[..., Parser]
@@ -99,7 +99,7 @@ def _factory(reasoning: str | None, tool: str | None, grammar: str | None, model
         )
     tokenizer = load_tokenizer(model) if model else None
     if grammar:
-        pair = registry.resolve(Path(grammar) if os.path.isfile(grammar) else grammar, tokenizer)
+        pair = resolve(Path(grammar) if os.path.isfile(grammar) else grammar, tokenizer)
         return functools.partial(Parser, pair, tokenizer=tokenizer)
     return functools.partial(ParserManager.get_parser(reasoning, tool), tokenizer=tokenizer)
 

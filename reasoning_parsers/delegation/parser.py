@@ -9,12 +9,12 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import SimpleNamespace
 from typing import Any, Literal
 
-from .. import registry
 from ..engine.vocabulary import compiled
 from ..errors import InvalidRequestError
 from ..legacy import ReasoningParser
 from ..message import Delta, Message, ReasoningEnd
 from ..parser import Parser
+from ..selection import GrammarLike, Selection, select
 from ..thinking import BaseThinkingReasoningParser, GrammarReasoningParser
 from .stream import LegacyStream, Retokenizer, blame, call, defines, encode
 
@@ -32,7 +32,7 @@ class DelegatingParser(Parser):
     def __init__(
         self,
         reasoning_parser: type[ReasoningParser] | ReasoningParser,
-        tool_parser: registry.GrammarLike | registry.Selection | None = None,
+        tool_parser: GrammarLike | Selection | None = None,
         tokenizer: Any = None,
         tools: Sequence[Any] | None = None,
         tool_choice: Any = "auto",
@@ -44,7 +44,7 @@ class DelegatingParser(Parser):
     ) -> None:
         if tokenizer is None and isinstance(reasoning_parser, ReasoningParser):
             tokenizer = reasoning_parser.model_tokenizer
-        tool = tool_parser if isinstance(tool_parser, registry.Selection) else registry.select(None, tool_parser)
+        tool = tool_parser if isinstance(tool_parser, Selection) else select(None, tool_parser)
         arguments = tool, tokenizer, tools, tool_choice, None, chat_template_kwargs, whitespace
         super().__init__(*arguments)
         self._new_tool_stage = functools.partial(Parser, *arguments)

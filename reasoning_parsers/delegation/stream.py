@@ -9,11 +9,11 @@ from typing import Any
 
 from ..engine.fields import Field
 from ..engine.vocabulary import added_tokens
+from ..errors import PluginError
 from ..legacy import ReasoningParser
 from ..message import Delta, Message, Problem
 from ..parser import Parser
 from ..plugins import describe
-from ..registry import PluginError
 from .spans import spans_of
 
 _TAIL = 32  # characters of a field, which show whether the output ends in that field

@@ -26,7 +26,7 @@ from ..grammar.expressions import (
     may_be_empty,
     written,
 )
-from ..structured_output.params import StructuredOutputsParams
+from ..specs.params import StructuredOutputsParams
 from .alternatives import as_written, has_call, markers, must_come_first, takes_many_calls
 from .constraint_calls import ToolCalls
 from .constraint_form import Loop, Node, Run, either, lark, none_of, optional, row, structural_tag

@@ -14,7 +14,7 @@ from ..engine.json_text import quoted
 from ..engine.values import typed
 from ..grammar.expressions import VALUES, Choice, Element, Expr, Hole, Record, Repeat, Text, holes, written
 from ..grammar.settings import ID_FIELD, Notation
-from ..structured_output.schema import Schema, inlined_size
+from ..specs.schema import Schema, inlined_size
 from ..tools import STRING, Types
 from ..tools import Schema as Place
 from .constraint_form import Data, Node, Run, either, listed, none_of, optional, row

@@ -9,9 +9,9 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from ..structured_output.features import KEYWORDS, REGEX_ATOM, XGRAMMAR_GAPS, without_anchors
-from ..structured_output.schema import Schema, resolve, subschemas
-from ..structured_output.spec import Spec
+from ..specs.features import KEYWORDS, REGEX_ATOM, XGRAMMAR_GAPS, without_anchors
+from ..specs.schema import Schema, resolve, subschemas
+from ..specs.spec import Spec
 from ..tools import Schema as Place
 from .constraint_form import Json, none_of
 

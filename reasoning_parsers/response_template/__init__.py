@@ -22,7 +22,8 @@ _FIELD_KEYS = (
 _MEND = "Use the parser named for the model's family, or write a .grammar file."
 
 
-def grammar_of(tokenizer: Any) -> Grammar:
+def grammar_of(tokenizer: Any, kind: str = "reasoning") -> Grammar:
+    """What the name `hf` stands for, in either kind."""
     template = getattr(tokenizer, _NAME, None)
     if template is None:
         raise GrammarError(f"the parser 'hf' needs a tokenizer with a {_NAME}, and this one has none. {_MEND}")

@@ -1,8 +1,8 @@
 """Token masks that let a model reason freely and then hold it to a constraint."""
 
+from ..specs.params import StructuredOutputsParams
 from .manager import StructuredOutputManager
 from .matcher import Matcher
-from .params import StructuredOutputsParams
 from .request import Request
 
 __all__ = ["Matcher", "Request", "StructuredOutputManager", "StructuredOutputsParams"]

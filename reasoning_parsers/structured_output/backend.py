@@ -12,8 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..engine.vocabulary import Vocabulary
+from ..specs.spec import Spec
 from .matcher import Matcher, Tokens
-from .spec import Spec
 
 if TYPE_CHECKING:
     from .matcher import Masks

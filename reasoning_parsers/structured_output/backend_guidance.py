@@ -13,10 +13,10 @@ from llguidance.gbnf_to_lark import any_to_lark
 from llguidance.numpy import fill_next_token_bitmask_par
 
 from ..engine.vocabulary import backend_of
+from ..specs.features import unenforced
+from ..specs.spec import Spec
 from .backend import MAX_BLANKS, PARALLEL_FROM, THREADS, Backend
-from .features import unenforced
 from .matcher import Matcher, Tokens
-from .spec import Spec
 
 if TYPE_CHECKING:
     from .matcher import Masks

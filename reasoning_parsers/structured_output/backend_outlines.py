@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING, Any
 import outlines_core
 from outlines_core.json_schema import build_regex_from_schema
 
+from ..specs.features import BOUNDS, REGEX_ATOM, Gaps, unenforced, without_anchors
+from ..specs.schema import Schema, inlined_size
+from ..specs.spec import Spec
 from .backend import Backend
-from .features import BOUNDS, REGEX_ATOM, Gaps, unenforced, without_anchors
 from .matcher import Matcher, Tokens
-from .schema import Schema, inlined_size
-from .spec import Spec
 
 if TYPE_CHECKING:
     from .matcher import Masks

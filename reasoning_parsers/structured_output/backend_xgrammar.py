@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any
 
 import xgrammar
 
+from ..specs.features import XGRAMMAR_GAPS, without_anchors
+from ..specs.spec import Spec
 from .backend import MAX_BLANKS, PARALLEL_FROM, THREADS, Backend
-from .features import XGRAMMAR_GAPS, without_anchors
 from .matcher import Matcher, Tokens
-from .spec import Spec
 
 if TYPE_CHECKING:
     from .matcher import Masks

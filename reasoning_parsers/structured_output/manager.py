@@ -10,17 +10,17 @@ from functools import lru_cache
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from .. import registry
 from ..engine.vocabulary import Vocabulary
 from ..errors import InvalidRequestError
 from ..manager import ReasoningParserManager
 from ..parser import Parser
+from ..selection import GrammarLike, select
+from ..specs.params import blaming, spec_of
+from ..specs.spec import Spec
 from ..thinking import GrammarReasoningParser
 from .grammar_turn import GrammarTurn
 from .matcher import Matcher, Tokens
-from .params import blaming, spec_of
 from .request import Request
-from .spec import Spec
 from .turn import ReasoningTurn, Turn
 
 if TYPE_CHECKING:
@@ -38,21 +38,21 @@ class StructuredOutputManager:
         self,
         tokenizer: Any,
         backend: str = "guidance",
-        reasoning_parser: registry.GrammarLike | Callable[..., Any] | None = None,
+        reasoning_parser: GrammarLike | Callable[..., Any] | None = None,
         enable_in_reasoning: bool = False,
         num_speculative_tokens: int = 0,
         max_num_seqs: int = 256,
         *,
-        tool_parser: registry.GrammarLike | None = None,
+        tool_parser: GrammarLike | None = None,
         vocab_size: int | None = None,
         eos_token_ids: Iterable[int] | int | None = None,
     ) -> None:
         if backend not in NAMES:
             raise ValueError(f"Unknown back end {backend!r}: choose one of {', '.join(NAMES)}.")
         if reasoning_parser is not None and not callable(reasoning_parser):
-            registry.select(reasoning_parser, tool_parser)  # A pair that cannot work fails here, not at each request.
+            select(reasoning_parser, tool_parser)  # A pair that cannot work fails here, not at each request.
             reasoning_parser = ReasoningParserManager.get_reasoning_parser(reasoning_parser)
-        registry.select(None, tool_parser)
+        select(None, tool_parser)
         self._tool_parser = tool_parser
         self._tokenizer = tokenizer
         self._make_reasoner = None if enable_in_reasoning else reasoning_parser
@@ -184,7 +184,7 @@ class StructuredOutputManager:
             return Turn(matcher)
         reasoner = self._make_reasoner(tokenizer=self._tokenizer, **(request.reasoning_parser_kwargs or {}))
         if isinstance(reasoner, GrammarReasoningParser):
-            selection = registry.select(reasoner._grammar(), self._tool_parser)
+            selection = select(reasoner._grammar(), self._tool_parser)
             terms: dict[str, Any] = {**reasoner._terms, "prompt": request.prompt_token_ids}
             parser = Parser(selection, self._tokenizer, **terms)
             turn = GrammarTurn(matcher, self._need_backend(), parser._turn, request)

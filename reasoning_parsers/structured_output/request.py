@@ -8,8 +8,8 @@ from copy import copy
 from typing import Any
 
 from ..errors import InvalidRequestError
+from ..specs.params import StructuredOutputsParams
 from .matcher import Matcher
-from .params import StructuredOutputsParams
 from .turn import Turn
 
 
