@@ -20,6 +20,7 @@ from .errors import InvalidRequestError
 from .grammar.expressions import Expr, Splice, Text, written
 from .grammar.pairs import Pair
 from .parser import Parser
+from .templates.detection import detect
 from .templates.probes import Observed, Template, observe, search
 from .templates.sandbox import TemplateError
 
@@ -95,15 +96,22 @@ def against_template(pair: Pair, template: Template) -> Iterator[Finding]:
         yield Finding(
             "note" if seen.probes else "FAIL", f"template: not tested on {title}: {cause or 'it is not written'}"
         )
+    if pair.tool and not any(probe.message.tool_calls for probe in seen.probes):
+        if seen.teaches(pair):
+            yield Finding("ok", "template: the prompt teaches this form of call")
+        elif other := detect(template).tool_parser:
+            yield Finding("FAIL", f"template: the prompt teaches another form of call, that of {other}")
     yield _judged("template: where a turn starts", list(_start_faults(seen, pair)))
 
 
 def _start_faults(seen: Observed, pair: Pair) -> Iterator[str]:
-    shape, prompt = pair.shape({}), seen.prompt_end
+    shape, prompt = pair.shape({}), seen.prompt_ends[0][1]
     if shape.header and not search(shape.header, prompt + "".join(probe.output for probe in seen.probes[:1])):
         yield f"the prompt ends in {prompt!r}, which does not hold the grammar's header"
-    if Parser(pair, prompt=prompt)._turn.open().content.visible and not shape.unsplit:
-        yield f"the prompt ends in {prompt!r}: what follows its header is read as content"
+    for end, kwargs in {end: kwargs for kwargs, end in reversed(seen.prompt_ends)}.items():
+        if Parser(pair, prompt=end, chat_template_kwargs=kwargs)._turn.open().content.visible and not shape.unsplit:
+            setting = f"under {json.dumps(kwargs)} " if kwargs else ""
+            yield f"{setting}the prompt ends in {end!r}: what follows its header is read as content"
     default, *others = seen.starts(pair)
     if default.opens is None and default.assumed and any(closer not in lead for closer, lead in seen.dropped.items()):
         yield "the prompt does not open reasoning, and an answer needs no block: write %starts outside"

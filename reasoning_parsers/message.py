@@ -4,20 +4,28 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, PlainSerializer
 
 SpanKind = Literal["reasoning", "content", "tool_call", "markup"]
+
+
+def _encodable(text: str) -> str:
+    """pydantic writes JSON as UTF-8, which cannot hold a lone surrogate."""
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+_Text = Annotated[str, PlainSerializer(_encodable, str, "json")]
 
 
 @dataclass(slots=True)
 class ToolCall:
     """A call. `arguments` is a valid JSON object only where `complete` is true: never run any other."""
 
-    id: str
-    name: str
-    arguments: str
+    id: _Text
+    name: _Text
+    arguments: _Text
     complete: bool = True
 
 
@@ -26,7 +34,7 @@ class Problem:
     """Something odd in the output."""
 
     code: str
-    message: str
+    message: _Text
 
 
 @dataclass(slots=True)
@@ -50,8 +58,8 @@ class Message(BaseModel):
 
     model_config = ConfigDict(defer_build=True)
 
-    reasoning: str = ""
-    content: str = ""
+    reasoning: _Text = ""
+    content: _Text = ""
     tool_calls: list[ToolCall] = []
     problems: list[Problem] = []
     spans: list[Span] = []

@@ -151,3 +151,10 @@ def test_requests_with_ever_new_tools_and_kwargs_leave_nothing_behind():
         assert serve(range(100, 2100)) - before < 10_000
     finally:
         tracemalloc.stop()
+
+
+def test_a_message_with_lone_surrogates_can_be_dumped():
+    message = Parser("qwen3").parse('<think>\ud800</think>a\udfff<tool_call>{"name": "f\ud800", "arguments": {"\ud800')
+    dumped = json.loads(message.model_dump_json())
+    assert (dumped["reasoning"], dumped["content"][:2]) == ("\ufffd", "a\ufffd")
+    assert message.model_dump()["reasoning"] == "\ud800"

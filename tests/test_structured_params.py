@@ -181,3 +181,9 @@ def test_the_import_is_light_and_quiet():
     heavy = "{'numpy', 'torch', 'transformers', 'llguidance', 'xgrammar', 'outlines_core'}"
     code = f"import sys, reasoning_parsers.structured_output; print({heavy} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-Werror", "-c", code], text=True).strip() == "set()"
+
+
+@pytest.mark.parametrize("body", [None, [], "text"])
+def test_a_body_that_is_no_object_is_a_bad_request(body):
+    with pytest.raises(InvalidRequestError, match="must be a JSON object"):
+        StructuredOutputsParams.from_openai(body)

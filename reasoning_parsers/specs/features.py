@@ -5,10 +5,9 @@ from __future__ import annotations
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import combinations
-from typing import Any
 
-from .schema import Schema, resolve, subschemas
+from .overlap import Branches, types
+from .schema import Schema, subschemas
 
 # One escape, class, group opener or one character of a regex.
 REGEX_ATOM = re.compile(r"\(\?:|\\.|\[\^?(?:\\.|[^\]\\])*\]|.", re.DOTALL)
@@ -22,7 +21,7 @@ _IGNORED = {"multipleOf", "uniqueItems", "contains", "not", "if", "$dynamicRef",
 _IGNORED |= {"dependentRequired", "dependentSchemas", "unevaluatedItems", "unevaluatedProperties"}
 KEYWORDS = _NEED_TYPE | _ALONE | _IGNORED | {"properties", "items"}
 _NO_EFFECT = [("uniqueItems", False), ("additionalProperties", True), ("required", [])]
-_TYPES = {str: "string", bool: "boolean", int: "integer", float: "number", list: "array", dict: "object"}
+_GROUP_OPENERS = ("(", "(?:")
 
 
 @dataclass(frozen=True)
@@ -34,6 +33,7 @@ class Gaps:
     check_subschema: Callable[[Schema], None]
 
     def check(self, root: Schema) -> None:
+        branches = Branches(root)
         for schema in subschemas(root):
             used = {key for key, value in schema.items() if key in KEYWORDS and (key, value) not in _NO_EFFECT}
             if ignored := used & (_IGNORED | self.ignored):
@@ -48,9 +48,10 @@ class Gaps:
                 raise unenforced("a `required` name that is not in `properties`")
             if len(schema.get("allOf", ())) > 1:
                 raise unenforced("`allOf` with several schemas")
-            if not all(_disjoint(*pair, root) for pair in combinations(schema.get("oneOf", ()), 2)):
+            if not branches.are_disjoint(schema.get("oneOf", [])):
                 raise unenforced("`oneOf` with branches that may overlap")
-            if "type" in schema and used & _ALONE and not _types_of_options(schema, root) <= _types(schema):
+            options = schema.get("anyOf") or schema.get("oneOf") or schema.get("allOf") or [{**schema, "type": None}]
+            if "type" in schema and used & _ALONE and not branches.types_of(options) <= types(schema):
                 raise unenforced(f"a `type` that narrows `{min(used & _ALONE)}`")
             without_anchors(schema.get("pattern", ""))
             self.check_subschema(schema)
@@ -58,54 +59,36 @@ class Gaps:
 
 def without_anchors(regex: str) -> str:
     """The same regex for a whole match. Neither back end enforces an anchor, or an escape that it does not know."""
-    atoms = ["|", *REGEX_ATOM.findall(regex), "|"]
-    for before, atom, after in zip(atoms, atoms[1:], atoms[2:], strict=False):
-        if (atom == "^" and before not in ("|", "(", "(?:")) or (atom == "$" and after not in "|)"):
-            raise unenforced(f"`{atom}` inside a regex")
+    atoms = REGEX_ATOM.findall(regex)
+    _check_anchor("^", atoms, _GROUP_OPENERS, (")",))
+    _check_anchor("$", atoms[::-1], (")",), _GROUP_OPENERS)
+    for atom in atoms:
         if re.fullmatch(r"\\[ABGHKNQRXZbhz]", atom):
             raise unenforced(f"`{atom}` in a regex")
-    return "".join(atom for atom in atoms[1:-1] if atom not in "^$")
+    return "".join(atom for atom in atoms if atom not in "^$")
+
+
+def _check_anchor(anchor: str, atoms: list[str], openers: tuple[str, ...], closers: tuple[str, ...]) -> None:
+    """An anchor says nothing new only where no text can stand between it and the edge at which `atoms` start."""
+    at_edge, groups, anchored_depth = True, [True], 0
+    for atom, following in zip(atoms, [*atoms[1:], ""], strict=False):
+        if atom in openers:
+            groups.append(at_edge)
+        elif atom == "|":
+            at_edge = groups[-1]
+        elif atom == anchor and at_edge:
+            anchored_depth = len(groups)
+        else:
+            closes = atom in closers and len(groups) > 1
+            if atom == anchor or (closes and anchored_depth == len(groups) and following in ("*", "+", "{")):
+                raise unenforced(f"`{anchor}` inside a regex")
+            at_edge = False
+            del groups[len(groups) - closes :]
+            anchored_depth = min(anchored_depth, len(groups))
 
 
 def unenforced(feature: str) -> ValueError:
     return ValueError(f"this back end cannot enforce {feature}")
-
-
-def _follow(schema: Any, root: Schema) -> Schema:
-    while isinstance(schema, dict) and "$ref" in schema:
-        schema = resolve(schema["$ref"], root)
-    return schema if isinstance(schema, dict) else {}
-
-
-def _values(schema: Schema) -> list[Any]:
-    return [schema["const"]] if "const" in schema else list(schema.get("enum", ()))
-
-
-def _types(schema: Schema) -> set[str]:
-    stated = schema.get("type") or [_TYPES.get(type(value), "null") for value in _values(schema)]
-    types = {stated} if isinstance(stated, str) else set(stated or [*_TYPES.values(), "null"])
-    return types | {"integer"} if "number" in types else types
-
-
-def _types_of_options(schema: Schema, root: Schema) -> set[str]:
-    branches = schema.get("anyOf") or schema.get("oneOf") or schema.get("allOf") or [{**schema, "type": None}]
-    return {name for branch in branches for name in _types(_follow(branch, root))}
-
-
-def _disjoint(first: Any, second: Any, root: Schema) -> bool:
-    """Whether the two differ in type, in their values, or in the values of a property that both require."""
-    first, second = _follow(first, root), _follow(second, root)
-    pairs = [(first, second)]
-    if _types(first) & _types(second) == {"object"}:
-        for name in set(first.get("required", ())) & set(second.get("required", ())):
-            one, other = (_follow(schema.get("properties", {}).get(name), root) for schema in (first, second))
-            pairs.append((one, other))
-    return any(not _types(one) & _types(other) or _values_differ(one, other) for one, other in pairs)
-
-
-def _values_differ(first: Schema, second: Schema) -> bool:
-    one, other = _values(first), _values(second)
-    return bool(one and other) and not any(value in other for value in one)
 
 
 _FORMATS = {"date", "time", "date-time", "duration", "email", "hostname", "ipv4", "ipv6", "uuid", "uri"}

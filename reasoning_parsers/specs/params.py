@@ -47,6 +47,8 @@ class StructuredOutputsParams(_Fields):
     @classmethod
     def from_openai(cls, body: Mapping[str, Any]) -> StructuredOutputsParams | None:
         """The constraint in the body of an OpenAI request, or `None` where it has none."""
+        if not isinstance(body, Mapping):
+            raise InvalidRequestError("The body of a request must be a JSON object.")
         sources = {
             "response_format": _response_format(_object(body, "response_format")),
             "structured_outputs": _set_fields(_object(body, "structured_outputs").items()),

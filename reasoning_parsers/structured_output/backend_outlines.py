@@ -12,7 +12,8 @@ import outlines_core
 from outlines_core.json_schema import build_regex_from_schema
 
 from ..specs.features import BOUNDS, REGEX_ATOM, Gaps, unenforced, without_anchors
-from ..specs.schema import Schema, inlined_size
+from ..specs.overlap import types
+from ..specs.schema import Schema, inlined_size, subschemas
 from ..specs.spec import Spec
 from .backend import Backend
 from .matcher import Matcher, Tokens
@@ -65,7 +66,7 @@ class OutlinesBackend(Backend):
         # Without the anchor the first alternative that matches wins, and `a|ab` never allows `ab`.
         # The library refuses an anchor that empty text reaches, so a token leads the way, and each matcher skips it.
         lead_text, lead = self._lead
-        index = outlines_core.Index(f"{lead_text}(?:{_regex(spec)})$", self._vocabulary)
+        index = outlines_core.Index(f"{lead_text}(?:{_ascii_digits(_regex(spec))})$", self._vocabulary)
         tokens, window = self.tokens, max(32, self.max_drafts)
         return lambda: OutlinesMatcher(tokens, outlines_core.Guide(index, window), lead)
 
@@ -94,10 +95,21 @@ def _regex(spec: Spec) -> str:
     if size is None or size > MAX_INLINED:
         raise unenforced(f"a recursive schema, or one of more than {MAX_INLINED:,} parts with each `$ref` written out")
     _GAPS.check(schema)
-    return str(build_regex_from_schema(spec.text))
+    for part in subschemas(schema):
+        if "pattern" in part:  # It is pasted between the quotes, where a bare `|` would split them.
+            part["pattern"] = f"(?:{without_anchors(part['pattern'])})"
+    return str(build_regex_from_schema(json.dumps(schema)))
+
+
+def _ascii_digits(regex: str) -> str:
+    """As in JSON Schema and on the other back ends. This library's classes may nest."""
+    return re.sub(r"\\.", lambda escape: "[0-9]" if escape[0] == r"\d" else escape[0], regex)
 
 
 def _check_subschema(schema: Schema) -> None:
+    for keyword, kind in (("properties", "object"), ("prefixItems", "array")):
+        if keyword in schema and kind not in types(schema):  # The keyword would win over the type.
+            raise unenforced(f"`{keyword}` in a schema that allows no {kind}")
     # Names and patterns go between the quotes as they are, and so come out unescaped.
     if re.search(r'["\\\x00-\x1f]', "".join(schema.get("properties", ()))):
         raise unenforced("a property name with a character that JSON escapes")

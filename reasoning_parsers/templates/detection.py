@@ -16,13 +16,11 @@ from ..errors import GrammarError, InvalidRequestError
 from ..grammar.expressions import Choice, Expr, Record, Repeat, Text, written
 from ..grammar.files import Grammar, built_in_files, shape_of
 from ..grammar.pairs import Pair
-from ..message import Message, ToolCall
-from ..parser import Parser
+from ..message import Message
 from .probes import ANSWER, AT_END, Observed, Probe, Template, observe, search
 from .sandbox import TemplateError
 
 _RUNNERS_UP = 3
-_PLACEHOLDER = 40  # the most characters between two pieces of a prompt's example of a call
 _lock = threading.Lock()  # so that a burst of first requests detects once
 
 
@@ -133,7 +131,7 @@ def _tool_fit(seen: Observed, grammar: Grammar) -> _Fit | None:
     right = [probe for probe, read in reads if "calls" not in probe.differences(read)]
     if probes and (probes[0] not in right or _has_unknown_opener(seen, probes[0].text(pair), reads[0][1])):
         return None
-    if not probes and (must_come_first(calls) or not _is_taught(pair, seen.prompts[0][1])):
+    if not probes and (must_come_first(calls) or not seen.teaches(pair)):
         return None
     header, end, exact = _frame(seen, pair, grammar, right)
     evidence = _said(
@@ -152,22 +150,6 @@ def _has_unknown_opener(seen: Observed, text: str, read: Message) -> bool:
     before = text[: next(span.start for span in read.spans if span.kind == "tool_call")]
     answers = "".join(probe.prompt + probe.output for probe in seen.probes if probe.message.content)
     return any(word not in answers for word in re.findall(r"\w+", before) if word in read.content)
-
-
-def _is_taught(pair: Pair, prompt: str) -> bool:
-    """Some templates never write a call, but show the model an example with placeholders."""
-    example = Parser(pair).render(Message(tool_calls=[ToolCall("", "X0X", '{"X0X": "X0X"}')]))
-    first, *pieces = re.findall(r"[^\s\"{}:,]+", re.sub(r"\w*X0X", " ", example))
-    for found in re.finditer(re.escape(first), prompt):
-        position = found.end()
-        for piece in pieces:
-            position = prompt.find(piece, position, position + _PLACEHOLDER + len(piece))
-            if position < 0:
-                break
-            position += len(piece)
-        else:
-            return True
-    return False
 
 
 def _reasoning_fit(seen: Observed, grammar: Grammar, tool: Grammar | None) -> _Fit | None:

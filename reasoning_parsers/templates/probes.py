@@ -33,6 +33,7 @@ _MESSAGES = {
     "reasoning and a call": Message(reasoning=REASONING, tool_calls=[_WEATHER]),
 }
 _LONGEST_TURN = 2_000
+_PLACEHOLDER = 40  # the most characters between two pieces of a prompt's example of a call
 AT_END = r"\s*\Z"
 
 
@@ -54,6 +55,8 @@ class Template(NamedTuple):
     @classmethod
     def of(cls, source: Any) -> Template:
         """From a template's text or a tokenizer. Of several named templates, the one that takes tools."""
+        if isinstance(source, cls):
+            return source
         if isinstance(source, bytes | os.PathLike | None):
             raise TypeError(f"give a tokenizer or the text of a chat template, not {type(source).__name__}")
         text = source if isinstance(source, str) else getattr(source, "chat_template", None)
@@ -131,12 +134,28 @@ class Observed:
     unwritten: dict[str, str]  # the title of each message that is not a probe, with the template's error, if any
 
     @property
-    def prompt_end(self) -> str:
-        return _tail(self.prompts[0][1])
+    def prompt_ends(self) -> list[tuple[dict[str, Any], str]]:
+        return [(kwargs, _tail(prompt)) for kwargs, prompt in self.prompts]
+
+    def teaches(self, pair: Pair) -> bool:
+        """Some templates never write a call, but show the model an example with placeholders."""
+        prompt = self.prompts[0][1]
+        example = Parser(pair).render(Message(tool_calls=[ToolCall("", "X0X", '{"X0X": "X0X"}')]))
+        first, *pieces = re.findall(r"[^\s\"{}:,]+", re.sub(r"\w*X0X", " ", example))
+        for found in re.finditer(re.escape(first), prompt):
+            position = found.end()
+            for piece in pieces:
+                position = prompt.find(piece, position, position + _PLACEHOLDER + len(piece))
+                if position < 0:
+                    break
+                position += len(piece)
+            else:
+                return True
+        return False
 
     def starts(self, pair: Pair) -> Iterator[Start]:
-        for kwargs, prompt in self.prompts:
-            tail, blocks = _tail(prompt), pair.shape(kwargs).thoughts
+        for kwargs, tail in self.prompt_ends:
+            blocks = pair.shape(kwargs).thoughts
             opens = any(search(block.opener, tail, AT_END) for block in blocks)
             marked = opens or any(search(block.closer, tail, AT_END) for block in blocks)
             parser = Parser(pair, prompt=None if marked else tail, chat_template_kwargs=kwargs)

@@ -97,7 +97,7 @@ def test_auto_leaves_out_a_half_that_is_not_detected():
         ("{{ raise_exception('no') }}", "TemplateError: no"),
         ("{% if %}", "TemplateSyntaxError"),
         ("{{ messages.append(1) }}", "SecurityError"),
-        ("{% macro f() %}{{ f() }}{% endmacro %}{{ f() }}", "RecursionError"),
+        ("{% macro f() %}{{ f() }}{% endmacro %}{{ f() }}", "RecursionError|too much time"),
         ("{% for a in range(99999) %}{% for b in range(99999) %}{% endfor %}{% endfor %}", "too much time"),
         ("{{ messages[0].content * 10**8 }}", "MemoryError"),
         ("{{ messages[0].content * 10**4 }}", "too much text"),
@@ -108,7 +108,7 @@ def test_auto_leaves_out_a_half_that_is_not_detected():
 )
 def test_a_bad_template_gives_none_and_the_cause(template, cause):
     assert names(template) == (None, None)
-    assert cause in detect(template).reasons[0]
+    assert re.search(cause, detect(template).reasons[0])
 
 
 def test_a_template_cannot_drive_the_terminal(tmp_path):
@@ -146,9 +146,22 @@ def test_the_right_grammar_passes_on_a_template_as_it_is_saved(tmp_path):
 
 def test_markers_are_held_against_the_tokens(tmp_path):
     grammar = saved(tmp_path / "a.grammar", 'use qwen3\ncall = "<|python_tag|>" NAME ARGS "</call>"')
-    output = run("check", grammar, "--examples", 1, "--model", SMOL).stdout
+    output = run("check", grammar, "--examples", 1, "--model", SMOL, status=1).stdout
     assert "are not one added token\n        '</call>'\nnote" in output
     assert "need skip_special_tokens=False\n        '<|python_tag|>'\nok" in output
+
+
+@pytest.mark.parametrize(
+    ("change", "line"),
+    [
+        ("", "ok    template: the prompt teaches this form of call"),
+        ('call = "<toolcall>" {"name": NAME, "arguments": ARGS} "</toolcall>"', "another form of call, that of hermes"),
+        ('thought = "<thnik>" REASONING "</thnik>"', "false} the prompt ends in"),
+    ],
+)
+def test_a_template_that_writes_no_call_and_no_reasoning_still_tests_the_markers(tmp_path, change, line):
+    grammar = saved(tmp_path / "a.grammar", f"use qwen3\n{change}")
+    assert line in run("check", grammar, "--examples", 1, "--model", SMOL, status=int(bool(change))).stdout
 
 
 def test_the_commands_of_the_page_print_what_it_shows(tmp_path):

@@ -1,6 +1,7 @@
 import copy
 import json
 import random
+import re
 import sys
 from typing import Literal
 
@@ -179,6 +180,8 @@ FEATURES = [
     (TEXT | {"maxLength": 1}, "a", "ab", "gxo"),
     (TEXT | {"pattern": "^[a-z]+$", "maxLength": 1}, "a", "ab", "g"),
     (TEXT | {"pattern": "^a.$"}, "ab", "b", "gx"),
+    (TEXT | {"pattern": "^a$|^b$"}, "b", "c", "gxo"),
+    (TEXT | {"properties": {"a": INT}}, "a", {"a": 1}, "gx"),
     (TEXT | {"format": "date"}, "2020-01-01", "a", "gxo"),
     (TEXT | {"format": "colour"}, "", "", ""),
     (TEXT | {"enum": ["a", "b"]}, "a", "c", "gxo"),
@@ -198,6 +201,8 @@ FEATURES = [
     ({"allOf": [INT, {"minimum": 3}]}, 3, 2, "g"),
     ({"oneOf": [INT, TEXT]}, 1, None, "gxo"),
     ({"oneOf": [INT, {"type": "number"}]}, 1.5, 1, ""),
+    ({"oneOf": [{"const": n} for n in range(600)]}, 599, 600, "xo"),
+    ({"oneOf": [{"const": [1]}, {"const": [1.0]}]}, None, [1], ""),
     (INT | {"not": {"const": 1}}, 2, 1, ""),
     (INT | {"not": {"const": 1}, "x-guidance": {"lenient": True}}, 2, 1, ""),
 ]
@@ -220,6 +225,25 @@ def test_a_schema_feature_is_enforced_or_refused(backend, schema, good, bad, enf
 def test_a_regex_that_cannot_be_enforced_is_refused(backend, regex):
     with pytest.raises(InvalidRequestError, match="Invalid `regex`"):
         start(manager_for(backend), regex=regex).wait()
+
+
+@every_backend
+@pytest.mark.parametrize("regex", ["x(^a)", "(a$)b", "x(b|^a)", "(^a)+", "((^a)b)*", "(a$)+", "(^a|b$)", r"(^\d$)|a"])
+def test_an_anchor_in_a_group_and_a_digit_mean_the_same_everywhere(backend, regex):
+    request = start(manager_for(backend), regex=regex)
+    try:
+        request.wait()
+    except InvalidRequestError:
+        assert not regex.startswith(("(^a|", r"(^\d"))
+    else:
+        for text in ("a", "b", "aa", "ab", "xa", "xb", "abab", "1", "١"):
+            assert fits(request, text) == bool(re.fullmatch(regex, text, re.ASCII)), text
+
+
+@pytest.mark.parametrize("backend", ["xgrammar", "outlines"])
+def test_too_many_branches_to_compare_are_refused(backend):
+    with pytest.raises(InvalidRequestError, match="limit of 500,000 pairs"):
+        start(manager_for(backend), json={"oneOf": [{"const": n} for n in range(2_000)]}).wait()
 
 
 @with_grammars
