@@ -1,0 +1,67 @@
+"""The Python examples of the README and the docs run, and their links lead somewhere."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from reasoning_parsers import Grammar, Parser
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+# These pages' examples need a back end or a model, so tests/extras runs them.
+NEED_EXTRAS = {"structured-output.md", "tool-constraints.md", "transformers.md", "detect.md", "rollouts.md"}
+NEED_A_HOST = {"tensorrt-llm.md"}
+# What an example takes for granted.
+GIVEN = {
+    "response-template.md": """
+from types import SimpleNamespace
+from reasoning_parsers import Parser
+fields = {"thinking": {"open": "<t>", "close": "</t>"}, "content": {}}
+tokenizer, tools, prompt = SimpleNamespace(response_template={"start_anchor": "<a>", "fields": fields}), None, "<a>"
+"""
+}
+
+
+def examples(page):
+    return re.findall(r"(?ms)^```python\n(.*?)^```$", page.read_text(encoding="utf-8"))
+
+
+def run(blocks, folder, cwd=ROOT):
+    """As one program, in a process of its own since some examples register names."""
+    script = folder / "page.py"
+    script.write_text("\n".join(blocks), encoding="utf-8")
+    done = subprocess.run([sys.executable, script], cwd=cwd, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.parametrize(
+    "page", [p for p in PAGES if examples(p) and p.name not in NEED_EXTRAS | NEED_A_HOST], ids=lambda page: page.name
+)
+def test_the_examples_run(page, tmp_path):
+    run([GIVEN.get(page.name, ""), *examples(page)], tmp_path)
+
+
+def test_the_readmes_grammar_parses_the_output_beside_it():
+    blocks = dict(re.findall(r"(?ms)^```(grammar|text)\n(.*?)^```$", PAGES[0].read_text(encoding="utf-8")))
+    message = Parser(Grammar(blocks["grammar"])).parse(blocks["text"])
+    assert message.reasoning and not message.content and not message.problems
+    assert [call.name for call in message.tool_calls] == ["get_tide"]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_to_files_and_headings(page):
+    prose = re.sub(r"(?ms)^(`{3,}).*?^\1$|(`+).*?\2", "", page.read_text(encoding="utf-8"))
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#\s]*)#?([^)\s]*)\)", prose):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        if anchor:
+            headings = re.findall(r"(?m)^#+ (.*)", target.read_text(encoding="utf-8"))
+            assert anchor in [re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings], anchor
+
+
+def test_the_readme_lists_every_page():
+    readme = PAGES[0].read_text(encoding="utf-8")
+    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []
