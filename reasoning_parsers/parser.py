@@ -74,12 +74,16 @@ class Parser:
 
     def parse_delta(self, text: str, token_ids: Sequence[int] = ()) -> Delta:
         """Reads the next piece of the output, and returns what is now certain."""
-        texts = self._texts
-        if texts is None or (token_ids is not None and len(token_ids) == 1 and texts.get(token_ids[0]) == text):
-            stream = self._stream
-            lane = stream.lane
-            return lane(stream, text)
-        return self._align(text, token_ids)
+        if self._texts is not None:
+            try:
+                [token_id] = token_ids
+            except (TypeError, ValueError):
+                return self._align(text, token_ids)
+            if self._texts.get(token_id) != text:
+                return self._align(text, token_ids)
+        stream = self._stream
+        lane = stream.lane
+        return lane(stream, text)
 
     def finish(self) -> Delta:
         """Ends the stream, and returns what was withheld."""
@@ -123,7 +127,7 @@ class Parser:
 
     def _align(self, text: str, token_ids: Sequence[int]) -> Delta:
         if type(token_ids) not in _PLAIN_SEQUENCES:
-            token_ids = as_ints(token_ids)
+            token_ids = as_ints(token_ids) if token_ids is not None and len(token_ids) else ()
         if not self._begun:
             if not text and not token_ids:
                 return Delta()
@@ -154,8 +158,10 @@ class Parser:
             delta_ids = as_ints(delta_ids)
         if (self._triggers or self._find_triggers()).isdisjoint(delta_ids):
             return False
-        before = max(0, len(input_ids) - len(delta_ids))
-        return self._gate.find(delta_ids, input_ids[max(0, before - TAIL) : before]) is not None
+        gate, before = self._gate, max(0, len(input_ids) - len(delta_ids))
+        if not gate.singles.keys().isdisjoint(delta_ids):
+            return True
+        return gate.find(delta_ids, input_ids[max(0, before - TAIL) : before]) is not None
 
     def find_reasoning_end(self, token_ids: Sequence[int], preceding: Sequence[int] = ()) -> ReasoningEnd:
         """The token that completes the marker which ends open reasoning; `(len(token_ids), False)` for none."""

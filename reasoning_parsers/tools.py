@@ -24,13 +24,18 @@ def read_tools(tools: Sequence[Any]) -> dict[str, Any]:
     """Each function's name and parameter schema, from tools in the chat, Responses or Anthropic form."""
     if not isinstance(tools, (list, tuple)):
         raise InvalidRequestError(f"tools must be a list, not {type(tools).__name__}", "tools")
+    schemas = {}
     try:  # every request pays for this, and nearly all are in the chat form
-        schemas = {tool["function"]["name"]: tool["function"]["parameters"] for tool in tools}
-        if {*map(type, schemas)} == {str} and {*map(type, schemas.values())} == {dict} and "" not in schemas:
+        for tool in tools:
+            function = tool["function"]
+            name, schema = function["name"], function["parameters"]
+            if name.__class__ is not str or schema.__class__ is not dict or not name:
+                break
+            schemas[name] = schema
+        else:
             return schemas
     except (KeyError, TypeError):
         pass
-    schemas = {}
     for index, given in enumerate(tools):
         tool = given if isinstance(given, dict) or not hasattr(given, "model_dump") else given.model_dump()
         function = (tool.get("function") or tool) if isinstance(tool, dict) else None

@@ -6,11 +6,12 @@ detokenizer holds back, or removes as a stop string, is never read.
 
 from __future__ import annotations
 
+import codecs
 from collections import deque
 from collections.abc import Sequence
-from itertools import islice, takewhile
+from itertools import islice
 
-from .tokens import TokenFormat, Utf8Decoder
+from .tokens import TokenFormat
 
 _ORDINARY = -1
 _PIECE = 256  # of expected text, which is sliced as it is matched
@@ -21,7 +22,7 @@ class Aligner:
     def __init__(self, tokens: TokenFormat) -> None:
         self._tokens = tokens
         self.texts = tokens.vocabulary.texts
-        self._decoder = Utf8Decoder("replace")
+        self._partial = b""  # of a character that is split over tokens
         self._expected: deque[tuple[str, int]] = deque()  # text still to come, and its added token if it is one
         self._text = ""  # that has come and is not yet matched
         self._keeps_special: bool | None = None
@@ -30,17 +31,22 @@ class Aligner:
 
     def feed(self, text: str, token_ids: Sequence[int]) -> str:
         """The marked text that is now certain."""
-        vocabulary, markers = self._tokens.vocabulary, self._tokens.markers
-        if self.level and len(token_ids) == 1 and token_ids[0] in markers and text == vocabulary.added[token_ids[0]]:
-            if token_ids[0] in vocabulary.special:
-                self._keeps_special = True
-            return markers[token_ids[0]]
+        vocabulary = self._tokens.vocabulary
+        if self.level and len(token_ids) == 1 and (marker := self._tokens.markers.get(token_id := token_ids[0])):
+            if text == vocabulary.added[token_id]:
+                if token_id in vocabulary.special:
+                    self._keeps_special = True
+                return marker
+            if not text:
+                self._expected.append((vocabulary.added[token_id], token_id))
+                self.level = False
+                return ""
         texts = [vocabulary.text_of(token_id) or "" for token_id in token_ids] if self.level else [""]
         if all(texts) and text == "".join(texts):
             return text
         self._decode(token_ids)
         text = self._match(self._text + text, False)
-        self.level = not (self._expected or self._text or self._foreign or self._decoder.getstate()[0])
+        self.level = not (self._expected or self._text or self._foreign or self._partial)
         return text
 
     def _decode(self, token_ids: Sequence[int]) -> None:
@@ -48,25 +54,33 @@ class Aligner:
         run: list[str] = []
         for token_id in token_ids:
             if token_id in self._tokens.markers or token_id in vocabulary.special:
-                self._expect("".join(run) + self._decoder.decode(b"", True))
+                self._expect("".join(run) + self._characters(b"", True))
                 self._expected.append((vocabulary.added[token_id], token_id))
                 run.clear()
             else:
-                whole = None if self._decoder.getstate()[0] else vocabulary.text_of(token_id)
-                run.append(whole or self._decoder.decode(vocabulary.bytes_of(token_id)))
+                whole = None if self._partial else vocabulary.text_of(token_id)
+                run.append(whole or self._characters(vocabulary.bytes_of(token_id)))
         self._expect("".join(run))
+
+    def _characters(self, data: bytes, final: bool = False) -> str:
+        data = self._partial + data
+        text, used = codecs.utf_8_decode(data, "replace", final)
+        self._partial = data[used:]
+        return text
 
     def finish(self) -> tuple[str, str, int]:
         """The rest of the marked text, the tokens after it that only the ids hold, and the length of the foreign
         special tokens that close it."""
-        self._expect(self._decoder.decode(b"", True))
-        rest = self._match(self._text, True)
+        rest = ""
+        if self._text:
+            self._expect(self._characters(b"", True))
+            rest = self._match(self._text, True)
         implied: list[str] = []
-        for spelling, token_id in takewhile(
-            lambda item: self._is_implied(item[1]), () if self._text else self._expected
-        ):
+        for spelling, token_id in () if self._text else self._expected:
+            if not self._is_implied(token_id):
+                break
             self._pass_token(spelling, token_id, implied)
-        return rest, "".join(implied), sum(map(len, self._foreign))
+        return rest, "".join(implied), len("".join(self._foreign))
 
     def _expect(self, text: str) -> None:
         for start in range(0, len(text), _PIECE):

@@ -28,7 +28,7 @@ class CallStream(TextStream):
     )  # fmt: skip
 
     def __init__(self, machine: Machine, trims: bool, tools: Mapping[str, Any] | None) -> None:
-        super().__init__(machine, trims)
+        TextStream.__init__(self, machine, trims)
         self.tools = tools
         self.calls: list[Call] = []
         self.call: Call | None = None
@@ -48,8 +48,12 @@ class CallStream(TextStream):
     def take(self, hop: Hop, found: re.Match[str], start: int, stop: int) -> bool:
         if hop.action not in _CALL_ACTIONS:
             if self.state is None or hop.action in (Action.ALARM, Action.LONG_NAME):
-                return super().take(hop, found, start, stop)
+                return TextStream.take(self, hop, found, start, stop)
             return self._take_element(hop, found)
+        if self.state is None and not hop.begins and type(hop.target) is Place:  # a closer after the arguments
+            self.call_ranges.append((self.base + start, self.base + stop))
+            self.switch(hop.target)
+            return True
         words = {}
         for hole, group in hop.groups.items():
             words[hole] = self._word(hole, found[group], hop)
@@ -222,7 +226,8 @@ class CallStream(TextStream):
         return start + 1
 
     def read_json(self, buffer: str, position: int, end: int) -> int:
-        state = self._state()
+        state = self.state
+        assert state
         keeps = self.call if state.reading is Reading.JSON else None
         if self.reader is None:
             # A failure costs as much as the buffer is long, so the standard scanner gets no second chance.
@@ -236,16 +241,20 @@ class CallStream(TextStream):
             self.reader = Scanner(
                 ('"',), brackets, state.inner_exits.first_character if keeps and not self.trial else _NOT_JSON
             )
-        scanner = self.reader
-        if scanner.is_stop(buffer, position):
-            if self.trial or not keeps:
-                return self._invalid(position, ('"',))
-            if (taken := self._try_closer(state.inner_exits, buffer, position, end)) is not None:
-                return taken
-        stop = scanner.step(buffer, position, end, self.final, keeps.write if keeps else len)
-        if scanner.depth or scanner.quote:
-            return stop if stop > position else ~position
-        return self._value_ended(buffer, stop, not keeps or is_json(str(keeps)))
+        scanner, write = self.reader, keeps.write if keeps else len
+        while position < end:
+            if scanner.is_stop(buffer, position):
+                if self.trial or not keeps:
+                    return self._invalid(position, ('"',))
+                if (taken := self._try_closer(state.inner_exits, buffer, position, end)) is not None:
+                    return taken
+            stop = scanner.step(buffer, position, end, self.final, write)
+            if not (scanner.depth or scanner.quote):
+                return self._value_ended(buffer, stop, not keeps or is_json(str(keeps)))
+            if stop == position:
+                return ~position
+            position = stop
+        return end
 
     def _read_wrapped(self, buffer: str, position: int, end: int) -> int:
         call = self._call()

@@ -38,16 +38,17 @@ def name_in_id(form: str, written: str) -> tuple[str, bool]:
 
 
 class Call(Text):
-    __slots__ = ("announced", "complete", "id", "keys", "name", "schema", "valid", "wrapped", "write")
+    __slots__ = ("complete", "id", "index", "keys", "name", "schema", "valid", "wrapped", "write")
 
     def __init__(self, unmark: Callable[[str], str] | None) -> None:
-        super().__init__(unmark)
+        Text.__init__(self, unmark)
         self.write = self.fresh.append
         self.id = self.name = ""
         self.schema = UNKNOWN
         self.keys: set[str] = set()
         self.valid = True
-        self.complete = self.announced = False
+        self.complete = False
+        self.index: int | None = None  # once a delta has announced it
         self.wrapped: list[str] | None = None
 
     def open_member(self, key: str, may_be_wrapper: bool = False) -> Schema:

@@ -71,21 +71,20 @@ class Ending:
 
 
 class EndFilter:
-    __slots__ = ("_ending", "_last", "_run", "holding")
+    __slots__ = ("_ending", "_last", "_run", "alarm", "holding")
 
     def __init__(self, ending: Ending) -> None:
         self._ending = ending
         self._run: list[str] = []  # end tokens and whitespace: never read again, so a flood of them stays linear
         self._last = ""
         self.holding = False
+        self.alarm = ending.alarm  # while nothing is held, only text that raises it needs to be fed
 
     def withheld(self) -> str:
         return "".join(self._run) + self._last
 
     def feed(self, text: str) -> str:
         """What of the text so far cannot be the end of the turn."""
-        if not self.holding and not self._ending.alarm(text):
-            return text
         passed = self._split(self._last + text)
         self.holding = bool(self._last or self._run)
         return passed

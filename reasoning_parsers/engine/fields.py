@@ -49,7 +49,7 @@ class Field(Text):
     def __init__(
         self, trims: bool, indents: bool, problems: list[Problem], unmark: Callable[[str], str] | None
     ) -> None:
-        super().__init__(unmark)
+        Text.__init__(self, unmark)
         self.trims = trims
         self.indents = indents  # the first line keeps its indentation
         self.problems = problems

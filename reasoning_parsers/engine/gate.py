@@ -62,6 +62,8 @@ class Gate:
         self.explicit_ids = frozenset(n for n, (is_implicit, _) in singles.items() if not is_implicit)
         self.implicit_ids = frozenset(singles) - self.explicit_ids
         self.triggers = self._completing(_last_literals(Choice((*explicit, *implicit))))
+        # The tokens that end reasoning whatever stands before them.
+        self.singles = {n: (kind, tokens.unmark(text)) for n, (kind, text) in singles.items() if n in self.triggers}
 
     def _completing(self, literals: set[str]) -> frozenset[int]:
         """Every token that can complete a marker. Any other is passed over without being decoded."""
@@ -85,16 +87,15 @@ class Gate:
 
     def find(self, token_ids: Sequence[int], preceding: Sequence[int]) -> Ending | None:
         """The first token that completes a marker."""
-        history = as_ints(preceding[max(0, len(preceding) - TAIL) :])
-        first = len(history)
-        history += as_ints(token_ids)
-        for index in range(first, len(history)):
-            if history[index] in self.triggers:
-                tail = 0 if history[index] in self.explicit_ids | self.implicit_ids else TAIL
-                *before, last = self._tokens.pieces(history[max(0, index - tail) : index + 1])
+        for offset, token in enumerate(token_ids):
+            if token in self.singles:
+                return Ending(offset, *self.singles[token])
+            if token in self.triggers:
+                earlier = as_ints(preceding[max(0, len(preceding) - TAIL + offset) :])
+                *before, last = self._tokens.pieces([*earlier, *token_ids[max(0, offset - TAIL) : offset + 1]])
                 text = "".join(before)
                 if found := self._in_text(text + last, len(text)):
-                    return Ending(index - first, found[0], self._tokens.unmark(found[1]))
+                    return Ending(offset, found[0], self._tokens.unmark(found[1]))
         return None
 
 

@@ -108,19 +108,21 @@ class Scanner:
         """Consumes part of a string, a quote, a bracket or a run without one. It stays put to wait for more."""
         if self.quote:
             return self._in_string(buffer, position, end, final, write)
-        found = self._notable.search(buffer, position, end)
-        stop = found.start() if found else end
-        if stop == position:
-            stop += 1
-            for quote in self._quotes:
+        character = buffer[position]
+        for quote in self._quotes:
+            if character == quote[0]:
                 if buffer.startswith(quote, position, end):
-                    self.quote, stop = quote, position + len(quote)
-                    break
+                    self.quote = quote
+                    write(quote)
+                    return position + len(quote)
                 if not final and end - position < len(quote) and quote.startswith(buffer[position:end]):
                     return position
-            else:
-                side = self._brackets.find(buffer[position])
-                self.depth += 0 if side < 0 else -1 if side % 2 else 1
+        if character in self._brackets:
+            self.depth += 1 if character in "{[(" else -1
+            write(character)
+            return position + 1
+        found = self._notable.search(buffer, position + 1, end)
+        stop = found.start() if found else end
         write(buffer[position:stop])
         return stop
 

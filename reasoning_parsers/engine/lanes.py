@@ -27,7 +27,9 @@ _LONGEST_REMEMBERED = 80
 _MOST_REMEMBERED = 8192
 _find_mark = re.compile(f"[{MARKS}]").search
 _ALARM = ("", "")
-_new = object.__new__  # a dataclass's own __init__ costs as much as the rest of a lane
+# A dataclass's own __init__ costs as much as the rest of a lane.
+blank_delta: Callable[[], Delta] = functools.partial(object.__new__, Delta)
+_blank_call: Callable[[], ToolCallDelta] = functools.partial(object.__new__, ToolCallDelta)
 
 
 class Verdicts(dict[str, Any]):
@@ -44,9 +46,10 @@ class Verdicts(dict[str, Any]):
 
 
 def _verdicts(exits: Exits, judge: Callable[[Exits, str], Any]) -> Any:
-    if judge not in exits.verdicts:
-        exits.verdicts[judge] = Verdicts(functools.partial(judge, exits))
-    return exits.verdicts[judge]
+    try:
+        return exits.verdicts[judge]
+    except KeyError:
+        return exits.verdicts.setdefault(judge, Verdicts(functools.partial(judge, exits)))
 
 
 def _is_notable(exits: Exits, text: str) -> bool:
@@ -91,7 +94,7 @@ def _waiting(stream: Stream, text: str) -> Delta:
     if not stream.verdicts[stream.before_unread + unread]:
         return stream.step(text)
     stream.unread = unread
-    delta = _new(Delta)
+    delta = blank_delta()
     delta.reasoning = delta.content = ""
     delta.tool_calls = ()
     return delta
@@ -126,7 +129,7 @@ def _text(stream: Stream, text: str) -> Delta:
     body = stream.unread + body
     stream.unread = space
     stream.run.append(body)
-    delta = _new(Delta)
+    delta = blank_delta()
     delta.tool_calls = ()
     if stream.place.reasoning:
         delta.reasoning, delta.content = body, ""
@@ -151,13 +154,14 @@ def _text_after_space(stream: Stream, text: str) -> Delta:
 
 
 def _more_arguments(stream: Stream, arguments: str) -> Delta:
-    calls = stream.calls
-    calls[-1].parts.append(arguments)
-    call, delta = _new(ToolCallDelta), _new(Delta)
-    call.index, call.arguments = len(calls) - 1, arguments
-    call.id = call.name = None
+    call: Any = stream.call
+    call.parts.append(arguments)
+    more, delta = _blank_call(), blank_delta()
+    more.index = call.index
+    more.arguments = arguments
+    more.id = more.name = None
     delta.reasoning = delta.content = ""
-    delta.tool_calls = (call,)
+    delta.tool_calls = (more,)
     return delta
 
 

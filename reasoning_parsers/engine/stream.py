@@ -20,7 +20,7 @@ class Stream(CallStream):
     verdicts: lanes.Verdicts
 
     def __init__(self, machine: Machine, trims: bool, tools: Mapping[str, Any] | None) -> None:
-        super().__init__(machine, trims, tools)
+        CallStream.__init__(self, machine, trims, tools)
         self.ending = EndFilter(machine.ending)
         self.lane: Callable[[Stream, str], Delta] = Stream.step
         self.unread = self.before_unread = ""  # what a lane has put off, and what the machine withholds before it
@@ -31,7 +31,9 @@ class Stream(CallStream):
         """Reads any delta. `lane` does the same, and is quicker while nothing happens."""
         if self.run:
             self.settle()
-        text, self.unread = self.ending.feed(self.unread + text), ""
+        text, self.unread = self.unread + text, ""
+        if self.ending.holding or self.ending.alarm(text):
+            text = self.ending.feed(text)
         if text:
             self.scan(text)
         self.lane = lanes.choose(self) or Stream.step
@@ -73,22 +75,23 @@ class Stream(CallStream):
         return self.place.reasoning and not _closer_at(self.ending.withheld(), self.machine.reasoning_closers)
 
     def delta(self) -> Delta:
-        reasoning, content = self.reasoning, self.content
-        delta = Delta(reasoning.take() if reasoning.fresh else "", content.take() if content.fresh else "")
-        if self._calls_sent < len(self.calls):
-            delta.tool_calls = self._call_deltas()
+        delta = lanes.blank_delta()
+        delta.reasoning = self.reasoning.take() if self.reasoning.fresh else ""
+        delta.content = self.content.take() if self.content.fresh else ""
+        delta.tool_calls = self._call_deltas() if self._calls_sent < len(self.calls) else ()
         return delta
 
     def _call_deltas(self) -> tuple[ToolCallDelta, ...]:
         deltas = []
-        for index in range(self._calls_sent, len(self.calls)):
-            call = self.calls[index]
-            if call.id and not call.announced:
-                call.announced = True
-                deltas.append(ToolCallDelta(index, call.take(), call.id, call.name))
-            elif call.id and call.fresh and (arguments := call.take()):
-                deltas.append(ToolCallDelta(index, arguments))
-        self._calls_sent = len(self.calls) - (self.call is self.calls[-1])
+        for call in self.calls[self._calls_sent :]:
+            if call.index is not None:
+                if call.fresh and (arguments := call.take()):
+                    deltas.append(ToolCallDelta(call.index, arguments))
+            elif call.id:
+                call.index = self._calls_sent
+                deltas.append(ToolCallDelta(call.index, call.take() if call.fresh else "", call.id, call.name))
+            if call is not self.call:
+                self._calls_sent += 1
         return tuple(deltas)
 
     def message(self) -> Message:

@@ -61,24 +61,26 @@ class TextStream:
         self.base = 0  # the position of buffer[0]
 
     def scan(self, text: str) -> None:
-        held = self.held
         self.position += len(text)
-        if held:
-            if len(held[0]) > 64 and not self.final and text.isspace() and held[-1][-1].isspace():
+        if held := self.held:
+            if text.isspace() and len(held[0]) > 64 and not self.final and held[-1][-1].isspace():
                 held.append(text)  # more whitespace settles nothing, and reading a flood again would be quadratic
                 return
             text = "".join(held) + text
             held.clear()
         buffer = f"{self.last[-1]}{text}\0"
-        position, end, self.awaited = 1, len(buffer) - 1, None
+        position = 1
+        end = len(text) + 1
         self.base = self.position - end
-        while 0 < position < end:
+        self.awaited = None
+        while position < end:
             read = self.read
             position = read(self, buffer, position, end)
-        if position < 0:
-            position = ~position
-            if position < end:
-                held.append(buffer[position:end])
+            if position < 0:
+                position = ~position
+                if position < end:
+                    held.append(buffer[position:end])
+                break
         self.last = buffer[position - 1]
         if self.trial:
             self._review_trial(self.trial, buffer, position)
@@ -115,8 +117,10 @@ class TextStream:
         self.place = place
         self.field = self.reasoning if place.reasoning else self.content
         self.read = TextStream._read_edge
-        self.reasoning.touch()
-        self.content.touch()
+        self.reasoning.touched = self.content.touched = True
+        if self.reasoning.pending or self.content.pending:
+            self.reasoning.touch()
+            self.content.touch()
 
     def report(self, code: str, message: str) -> None:
         self.problems.append(Problem(code, message))
@@ -128,16 +132,18 @@ class TextStream:
     def _read_edge(self, buffer: str, position: int, end: int) -> int:
         """Before the first visible character after a marker, where more can begin than in running text."""
         visible: int = _skip_space(buffer, position).end()
-        if visible > position and not self.place.between_markers:
-            self.field.write(buffer[position:visible], self.base + position)
-            position = visible
         if visible == end:
-            return end if self.final or position == end else ~position
+            if self.place.between_markers:
+                return end if self.final else ~position
+            self.field.write(buffer[position:end], self.base + position)
+            return end
         exits = self.edge_exits()
-        found = exits.match(buffer, visible)
-        stop = self.attempt(exits, found, buffer, position, end) if found else None
-        if stop is not None:
-            return stop
+        if found := exits.match(buffer, visible):
+            if visible > position and not self.place.between_markers:
+                self.field.write(buffer[position:visible], self.base + position)
+                position = visible
+            if (stop := self.attempt(exits, found, buffer, position, end)) is not None:
+                return stop
         self.read = TextStream.read_running
         return self.read_running(buffer, position, end, visible + 1)
 

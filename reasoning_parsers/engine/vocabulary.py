@@ -46,9 +46,10 @@ class Vocabulary:
     @classmethod
     def of(cls, tokenizer: Any) -> Vocabulary:
         """The same object for as long as the tokenizer lives, gains no id and keeps its end token."""
-        if not hasattr(tokenizer, "backend_tokenizer") and hasattr(tokenizer, "added_tokens_decoder"):
+        inner = getattr(tokenizer, "backend_tokenizer", tokenizer)
+        if inner is tokenizer and hasattr(tokenizer, "added_tokens_decoder"):
             return cls._of_python_tokenizer(tokenizer)
-        backend = backend_of(tokenizer)
+        backend = backend_of(inner)
         eos_token = getattr(tokenizer, "eos_token", None)
         eos_id = None if eos_token is None else backend.token_to_id(str(eos_token))
         with _lock:
@@ -103,7 +104,7 @@ class Vocabulary:
 
 def compiled(tokenizer: Any) -> Any:
     """From tokenizers 1.0 on, a `Tokenizer` only describes the object that encodes and decodes."""
-    if not hasattr(type(tokenizer), "compile") or hasattr(tokenizer, "encode"):
+    if hasattr(tokenizer, "encode") or not hasattr(type(tokenizer), "compile"):
         return tokenizer
     cache, key = vars(tokenizer), "_reasoning_parsers_compiled"
     return cache.get(key) or cache.setdefault(key, tokenizer.compile())

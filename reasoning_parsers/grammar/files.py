@@ -127,7 +127,7 @@ _Variants = tuple[tuple[Condition, ...], dict[tuple[bool, ...], Shape]]
 def shape_of(grammar: Grammar, kwargs: Mapping[str, Any]) -> Shape:
     """The shape under a request's `chat_template_kwargs`."""
     conditions, shapes = grammar._variants
-    return shapes[tuple([condition.holds(kwargs) for condition in conditions])]
+    return shapes[tuple([condition.holds(kwargs) for condition in conditions]) if conditions else ()]
 
 
 def shapes_of(grammar: Grammar) -> list[Shape]:

@@ -82,7 +82,7 @@ class Start:
         for condition, inside in self.cases:
             if condition.holds(kwargs):
                 return inside
-        given = [kwargs[key] for key in self.switches if kwargs.get(key) is not None]
+        given = kwargs and [kwargs[key] for key in self.switches if kwargs.get(key) is not None]
         return any(given) if given else None
 
 
