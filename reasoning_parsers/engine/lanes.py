@@ -269,12 +269,16 @@ def _string_value(stream: Stream, text: str) -> Delta:
 
 def _withheld_value(stream: Stream, text: str) -> Delta:
     value, verdict = stream.reader, stream.verdicts[text]
-    size = value.size + len(text)
-    if verdict is None or verdict[2] or size > value.recheck:
-        return _value(stream, text)
-    value.held.append(text)
-    value.size, stream.last = size, text
-    stream.position += len(text)
+    if verdict is None:
+        return _alarmed(stream, text)
+    body, stream.unread = stream.unread + verdict[0], verdict[2]
+    if body:
+        stream.last = body
+        stream.position += len(body)
+        value.withhold(body)
+        if value.is_string:
+            stream.lane = _string_value
+            return stream.delta()
     return Delta()
 
 

@@ -117,10 +117,8 @@ class TextStream:
         self.place = place
         self.field = self.reasoning if place.reasoning else self.content
         self.read = TextStream._read_edge
-        self.reasoning.touched = self.content.touched = True
-        if self.reasoning.pending or self.content.pending:
-            self.reasoning.touch()
-            self.content.touch()
+        self.reasoning.touch()
+        self.content.touch()
 
     def report(self, code: str, message: str) -> None:
         self.problems.append(Problem(code, message))

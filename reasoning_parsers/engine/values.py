@@ -14,6 +14,7 @@ WRITTEN_JSON: Types = frozenset({"json"})  # the model has said that the value i
 
 _KINDS = {"{": "object", "[": "array", "t": "boolean", "f": "boolean", "n": "null", '"': "string"}
 _WORDS = {"true": "boolean", "false": "boolean", "null": "null"}
+_WORDS_BEGUN = {word[:length] for word in _WORDS for length in range(len(word) + 1)}
 _NUMBER_BEGUN = re.compile(r"-?(?:(?:0|[1-9]\d*)(?:\.\d*)?(?:(?<!\.)[eE][+-]?\d*)?)?", re.ASCII)
 _PYTHON_BEGUN = re.compile(r"\s*(?:[-+.\d\[{(]|(?:T|Tr|Tru|True|F|Fa|Fal|Fals|False|N|No|Non|None)\s*\Z|\Z)")
 _TOO_DEEP = re.compile(rf'(?:[ \n]*(?:\[|\{{[ \n]*"\w*":)){{{limits.NESTING + 1}}}')
@@ -58,7 +59,7 @@ def _may_be_other(text: str, types: Types) -> bool:
     if types is WRITTEN_JSON:
         return True
     if "string" not in types:
-        return bool(_PYTHON_BEGUN.match(text)) or any(word.startswith(text.strip()) for word in _WORDS)
+        return text.strip() in _WORDS_BEGUN or bool(_PYTHON_BEGUN.match(text))
     if text[0] in "[{":
         return _KINDS[text[0]] in types and may_become_json(text)
     if any(word.startswith(text) and kind in types for word, kind in _WORDS.items()):
@@ -117,7 +118,11 @@ class TaggedValue:
             text = decode_entities(text)
         if self.is_string:
             self._write(escaped(text))
-            return
+        else:
+            self.withhold(text)
+
+    def withhold(self, text: str) -> None:
+        """Adds text, with no layout or entity in it, to a value whose type is still open."""
         self.held.append(text)
         self.size += len(text)
         if self.size > self.recheck:  # at growing intervals, which keeps the checks linear
