@@ -218,3 +218,21 @@ def test_an_answer_closes_before_calls_that_are_text():
     calls = "<|open|>tools<|sep|><|close|>tools<|sep|>"
     text = f"R<|open|>response<|sep|>C<|close|>response<|sep|>{calls}"
     assert read("kimi_k3", text, tool_choice="none") == ("R", "C" + calls, [], [])
+
+
+@pytest.mark.parametrize("size", range(1, 8))
+@pytest.mark.parametrize(
+    ("name", "text", "value"),
+    [
+        ("pythonic", r"[f(v='abc\n\\\'d\\n\x41\q\\')]", "abc\n\\'d\\nA\\q\\"),
+        ("pythonic", r"[f(v=r'abc\n\\\'d')]", r"abc\n\\\'d"),
+        ("gemma4", r'<|tool_call>call:f{v:<|"|>abc\n\\\<|"|>}<tool_call|>', "abc\\n\\\\\\"),
+        ("qwen3_coder", "<function=f>\n<parameter=v>\n[1,\n\n2]\n</parameter>\n</function>", [1, 2]),
+        ("qwen3_coder", "<function=f>\n<parameter=v>\n[1,\n\nand on\n\n</parameter>\n</function>", "[1,\n\nand on\n"),
+    ],
+)
+def test_escapes_and_newlines_in_a_value_survive_any_size_of_delta(name, text, value, size):
+    parser = Parser(name)
+    deltas = list(parser.stream(text[n : n + size] for n in range(0, len(text), size)))
+    assert json.loads("".join(call.arguments for delta in deltas for call in delta.tool_calls)) == {"v": value}
+    assert parser.message.spans == parser.parse(text).spans

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 from ..message import Delta, ToolCallDelta
 from .json_text import escaped
+from .literals import string_piece
 from .patterns import MARKS, one_of
 from .states import CallState, Exits, Reading, Stage
 from .text_stream import TextStream
@@ -200,15 +201,26 @@ def _json(stream: Stream, text: str) -> Delta:
 
 
 @functools.lru_cache(maxsize=256)
-def _escaped_unless(characters: str) -> Verdicts:
-    return Verdicts(lambda text: "" if _find_mark(text) or any(c in text for c in characters) else escaped(text))
+def _literal_verdicts(ends: str, quote: str, has_escapes: bool) -> Verdicts:
+    notable = re.compile(f"[{MARKS}{one_of(ends)}]").search
+    return Verdicts(lambda text: None if notable(text) else string_piece(text, quote, has_escapes))
 
 
 def _choose_literal(stream: Stream, state: CallState) -> Lane | None:
-    if not stream.reader.quote:
+    reader = stream.reader
+    if not reader.quote:
         return None
-    stream.verdicts = _escaped_unless(stream.machine.ending.firsts + stream.reader.quote[0] + "\\")
-    return _string
+    stream.verdicts = _literal_verdicts(stream.machine.ending.firsts, reader.quote[0], reader.has_escapes)
+    return _literal
+
+
+def _literal(stream: Stream, text: str) -> Delta:
+    whole = stream.unread + text
+    if (verdict := stream.verdicts[whole]) is None:
+        return stream.step(text)
+    arguments, stream.unread = verdict
+    stream.position += len(whole) - len(stream.unread)
+    return _more_arguments(stream, arguments) if arguments else Delta()
 
 
 def _escape(exits: Exits, text: str) -> str:
@@ -217,10 +229,10 @@ def _escape(exits: Exits, text: str) -> str:
 
 def _choose_element(stream: Stream, state: CallState) -> Lane | None:
     stream.verdicts = _verdicts(state.exits, _escape)
-    return _string if stream.reader.streaming else None
+    return _element if stream.reader.streaming else None
 
 
-def _string(stream: Stream, text: str) -> Delta:
+def _element(stream: Stream, text: str) -> Delta:
     if not (arguments := stream.verdicts[text]):
         return stream.step(text)
     stream.position += len(text)

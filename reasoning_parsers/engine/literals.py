@@ -25,6 +25,7 @@ _OPENING_QUOTE = re.compile(r"""([rRuU]?)('''|\"\"\"|'|")""")
 _DECIMAL = re.compile(r"(?:\+|(-))?(?=\.?\d)(\d*)(\.\d*)?([eE][+-]?\d+)?", re.ASCII)
 _RADIX = re.compile(r"[+-]?0(?:[xX][0-9a-fA-F]{1,256}|[oO][0-7]{1,256}|[bB][01]{1,256})")
 _ESCAPE = re.compile(r"\\(?:[0-7]{1,3}|x[0-9a-fA-F]{2}|u[0-9a-fA-F]{4}|U[0-9a-fA-F]{8}|N\{[\w -]{1,99}\}|[\s\S])")
+_SIMPLE_ESCAPE = re.compile(rf"\\([{re.escape(''.join(_SIMPLE_ESCAPES))}])")
 _ESCAPE_BEGUN = re.compile(r"\\(?:[0-7]{1,2}|x\w?|u\w{0,3}|U\w{0,7}|N(?:\{[\w -]{0,99})?)?")
 # What shows that a quote closes its string, where quotes may nest; then what could still come to that.
 _AFTER_MEMBER = re.compile(r"\s{0,64}(?:([,:)\]}])|\Z)")
@@ -44,6 +45,17 @@ class _Expect(Constants):
 @functools.cache
 def _string_run(quote: str) -> Callable[[str, int, int], Any]:
     return re.compile(rf"[^{quote}\\]*").match
+
+
+def string_piece(text: str, quote: str, has_escapes: bool) -> tuple[str, str] | None:
+    """The JSON of text inside a string, and a last backslash that begins an escape. None where the text may close
+    the string, or has more than simple escapes."""
+    begun = "\\" * (has_escapes and (len(text) - len(text.rstrip("\\"))) % 2)
+    text = text.removesuffix(begun)
+    rest = _SIMPLE_ESCAPE.sub("", text) if has_escapes else text
+    if quote in rest or "\\" in rest:
+        return None
+    return escaped(_SIMPLE_ESCAPE.sub(lambda found: _SIMPLE_ESCAPES[found[1]], text)), begun
 
 
 def _scalar(word: str) -> str | None:
@@ -85,6 +97,11 @@ class LiteralReader:
         self.stack: list[tuple[str, bool, int]] = []  # closers allowed, whether an object, commas so far
         self.quote = ""
         self.done = self.failed = False
+
+    @property
+    def has_escapes(self) -> bool:
+        """Of the string that is open."""
+        return not self._raw and self.quote != self._token_quote
 
     def step(self, buffer: str, position: int, end: int, final: bool, write: Write, is_object: bool = False) -> int:
         """Consumes one token. It stays put to wait for more, and where it has `failed`."""
