@@ -141,8 +141,9 @@ def _text(stream: Stream, text: str) -> Delta:
 
 def _text_after_space(stream: Stream, text: str) -> Delta:
     """The field withholds something, which this delta may release."""
-    if stream.verdicts[text] == _ALARM:
-        return _alarmed(stream, text)
+    if not stream.verdicts[text][0]:
+        return _text(stream, text)
+    text, stream.unread = stream.unread + text, ""
     stream.field.write(text, stream.position)
     stream.last = text
     stream.position += len(text)
