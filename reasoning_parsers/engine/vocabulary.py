@@ -49,7 +49,13 @@ class Vocabulary:
         inner = getattr(tokenizer, "backend_tokenizer", tokenizer)
         if inner is tokenizer and hasattr(tokenizer, "added_tokens_decoder"):
             return cls._of_python_tokenizer(tokenizer)
-        backend = backend_of(inner)
+        backend = compiled(inner)
+        if not hasattr(backend, "id_to_token"):
+            raise InvalidRequestError(
+                "Token ids need a fast transformers tokenizer or a tokenizers.Tokenizer, "
+                f"but the tokenizer is of type {type(tokenizer).__name__}.",
+                "tokenizer",
+            )
         eos_token = getattr(tokenizer, "eos_token", None)
         eos_id = None if eos_token is None else backend.token_to_id(str(eos_token))
         with _lock:
@@ -114,18 +120,6 @@ def added_tokens(tokenizer: Any) -> Mapping[int, Any]:
     """By id, as transformers, tokenizers 1.0 and earlier tokenizers each give them."""
     found = getattr(tokenizer, "added_tokens_decoder", getattr(tokenizer, "added_tokens", None))
     return found if isinstance(found, Mapping) else getattr(tokenizer, "get_added_tokens_decoder", dict)()
-
-
-def backend_of(tokenizer: Any) -> Any:
-    """The object of the `tokenizers` library that is, or is inside, `tokenizer`."""
-    backend = compiled(getattr(tokenizer, "backend_tokenizer", tokenizer))
-    if not hasattr(backend, "id_to_token"):
-        raise InvalidRequestError(
-            "Token ids need a fast transformers tokenizer or a tokenizers.Tokenizer, "
-            f"but the tokenizer is of type {type(tokenizer).__name__}.",
-            "tokenizer",
-        )
-    return backend
 
 
 def _other_kind(evidence: str) -> InvalidRequestError:

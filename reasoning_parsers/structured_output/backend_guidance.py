@@ -8,11 +8,11 @@ from bisect import bisect_left
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from llguidance import LLExecutor, LLMatcher, LLParserLimits, LLTokenizer, regex_to_lark
+from llguidance import LLExecutor, LLMatcher, LLParserLimits, LLTokenizer, TokenizerWrapper, regex_to_lark
 from llguidance.gbnf_to_lark import any_to_lark
 from llguidance.numpy import fill_next_token_bitmask_par
 
-from ..engine.vocabulary import backend_of
+from ..engine.vocabulary import Vocabulary
 from ..specs.features import unenforced
 from ..specs.spec import Spec
 from .backend import MAX_BLANKS, PARALLEL_FROM, THREADS, Backend
@@ -70,10 +70,32 @@ class JsonMatcher(GuidanceMatcher):
         self.stalled = in_a_row and self.inner.validate_tokens(self._newline) > 0  # No string holds a raw newline.
 
 
+class _Described:
+    """A vocabulary as llguidance takes it. Its own reader knows only the tokenizer.json of tokenizers before 1.0."""
+
+    bos_token_id = None
+
+    def __init__(self, vocabulary: Vocabulary, tokens: Tokens) -> None:
+        self.eos_token_id = min(tokens.ends)
+        texts = [vocabulary.bytes_of(token) for token in range(tokens.size)]
+        self.tokens = [text or b"<[%d]>" % token for token, text in enumerate(texts)]
+        # As in that reader, a grammar can name these, and never takes them for text.
+        bracketed = {token for token, text in vocabulary.added.items() if text[:1] == "<" and text[-1:] == ">"}
+        self.special_token_ids = sorted(
+            vocabulary.special | bracketed | {n for n, text in enumerate(texts) if not text}
+        )
+        self._bytes = {text[0]: token for token, text in enumerate(texts) if len(text) == 1}
+
+    def __call__(self, text: bytes) -> list[int]:
+        """Any spelling will do, since none is forced."""
+        return [self._bytes[byte] for byte in text if byte in self._bytes]
+
+
 class GuidanceBackend(Backend):
     def __init__(self, tokenizer: Any, tokens: Tokens, max_drafts: int) -> None:
         super().__init__(tokenizer, tokens, max_drafts)
-        self._tokenizer = LLTokenizer(backend_of(tokenizer).to_str(), tokens.size, sorted(tokens.ends))
+        described = TokenizerWrapper(_Described(self.vocabulary, tokens))
+        self._tokenizer = LLTokenizer(described, tokens.size, sorted(tokens.ends))
         self._ends_are_text = not tokens.ends <= self.vocabulary.special
         blanks = {token: text for token, text in enumerate(self.texts()) if text.isspace()}
         self._blanks, self._newline = frozenset(blanks), [token for token in blanks if blanks[token] == b"\n"][:1]

@@ -132,6 +132,15 @@ def test_a_bare_sentencepiece_tokenizer(backend):
     assert {260, 261, 262} & set(in_string) == {260}
 
 
+@every_backend
+def test_a_tokenizer_that_cannot_write_its_file(backend):
+    class InPython:
+        added_tokens_decoder, eos_token_id, get_vocab = GPT2.added_tokens_decoder, EOS, GPT2.get_vocab
+
+    manager = StructuredOutputManager(InPython(), backend)
+    assert GPT2.decode(sample(manager, start(manager, choice=["😀 hi"]), 0)) == "😀 hi"
+
+
 class Cat(BaseModel, extra="forbid"):
     kind: Literal["cat"]
     lives: Literal[1, 12] | None
