@@ -158,3 +158,19 @@ def test_a_message_with_lone_surrogates_can_be_dumped():
     dumped = json.loads(message.model_dump_json())
     assert (dumped["reasoning"], dumped["content"][:2]) == ("\ufffd", "a\ufffd")
     assert message.model_dump()["reasoning"] == "\ud800"
+
+
+def test_a_call_that_has_ended_keeps_little_more_than_its_text():
+    def feed(parser, count):
+        for _ in range(count):
+            parser.parse_delta("f(v=1), ")
+        return tracemalloc.get_traced_memory()[0]
+
+    parser = Parser("pythonic")
+    parser.parse_delta("[")
+    tracemalloc.start()
+    try:
+        before = feed(parser, 10)
+        assert (feed(parser, 1000) - before) / 1000 < 600
+    finally:
+        tracemalloc.stop()

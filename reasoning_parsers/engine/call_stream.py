@@ -51,7 +51,7 @@ class CallStream(TextStream):
                 return TextStream.take(self, hop, found, start, stop)
             return self._take_element(hop, found)
         if self.state is None and not hop.begins and type(hop.target) is Place:  # a closer after the arguments
-            self.call_ranges.append((self.base + start, self.base + stop))
+            self._claim(self.base + start, self.base + stop)
             self.switch(hop.target)
             return True
         words = {}
@@ -168,8 +168,12 @@ class CallStream(TextStream):
     def _give_id(self, call: Call) -> None:
         call.id = fresh_id(self.machine.shape.notation.ids, call.name, len(self.calls) - 1)
 
+    def _claim(self, start: int, end: int) -> None:
+        ranges = self.call_ranges
+        ranges.append((ranges.pop()[0] if ranges and ranges[-1][1] == start else start, end))
+
     def _end_call(self, call: Call | None, position: int, cut_off: bool = False) -> None:
-        self.call_ranges.append((self.call_start, position))
+        self._claim(self.call_start, position)
         self.call = self.state = None
         if call is None:
             return

@@ -66,10 +66,11 @@ class Call(Text):
         self.complete = complete
         if complete and self.wrapped and (inner := _sole_object("".join(self.wrapped[1:]))):
             self.fresh.append(inner)
-            return
-        self._release_wrapped()
-        if complete and (self.keys or not any(self.parts + self.fresh)):
-            self.write("}" if self.keys else "{}")
+        else:
+            self._release_wrapped()
+            if complete and (self.keys or not any(self.parts + self.fresh)):
+                self.write("}" if self.keys else "{}")
+        del self.keys, self.schema, self.write  # a flood of calls must fit in memory
 
     def result(self) -> ToolCall:
         return ToolCall(self.id, self.name, str(self), self.complete)
