@@ -4,7 +4,7 @@ import json
 import sys
 from html import escape
 
-LEFT, WIDTH, ROW = 190, 400, 44
+LEFT, WIDTH, ROW = 170, 380, 44
 OURS, PEER, INK = "#2a78d6", "#a9adb4", "#222"
 
 
