@@ -63,3 +63,10 @@ def test_the_text_is_exact_in_a_pipe_and_harmless_on_a_terminal():
     assert os.read(screen, 100).rstrip() == rb"a\tb\u001b[2J"
     os.close(screen)
     os.close(terminal)
+
+
+@pytest.mark.parametrize("ending", ["", "<parameter=pa", "<parameter=path>a"])
+def test_a_cut_off_call_is_never_made_whole(ending):
+    parsed = run("parse", "--grammar", "qwen3_coder", text="<tool_call><function=delete>" + ending).stdout
+    result = run("render", "--grammar", "hermes", text=parsed, status=1)
+    assert (result.stdout, "'delete'" in result.stderr) == ("", True)

@@ -91,7 +91,9 @@ def _call(call: Any, index: int) -> DraftCall:
     if not call.get("complete", True):
         refuse(f"the call of {function['name']!r} is incomplete")
     given = function.get("arguments")
-    arguments = {} if given in (None, "") else read_arguments(given)
+    if given == "":
+        refuse(f"the call of {function['name']!r} was cut off before its arguments. A call with none has {{}}")
+    arguments = {} if given is None else read_arguments(given)
     if arguments is None:
         refuse(f"the arguments of {function['name']!r} are not a valid JSON object")
     return DraftCall(function["name"], arguments, str(call.get("id") or ""))
