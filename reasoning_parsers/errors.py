@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+NEEDS_TOKENIZER = "needs the model's tokenizer"
+
 
 class GrammarError(ValueError):
     """A grammar that cannot be loaded, or a pair of grammars that cannot work together."""

@@ -58,9 +58,11 @@ def describe(error: BaseException) -> str:
     """An error in a plugin's code, with the line that raised it."""
     if isinstance(error, GrammarError | PluginError):
         return str(error)
-    frames = traceback.extract_tb(error.__traceback__)
-    own = (os.path.dirname(__file__), os.path.dirname(importlib.__file__), "<")
-    places = [f" ({frame.filename}, line {frame.lineno})" for frame in frames if not frame.filename.startswith(own)]
+    places = [
+        f" ({frame.f_code.co_filename}, line {line})"
+        for frame, line in traceback.walk_tb(error.__traceback__)
+        if frame.f_globals.get("__name__", "").partition(".")[0] not in (__package__, *sys.stdlib_module_names)
+    ]
     return f"{type(error).__name__}: {error}{places[-1] if places else ''}"
 
 

@@ -15,7 +15,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
-from .errors import InvalidRequestError, PluginError
+from .errors import NEEDS_TOKENIZER, InvalidRequestError, PluginError
 from .grammar.files import SUFFIX, Grammar, built_in_files, name_key
 from .legacy import ReasoningParser
 
@@ -40,7 +40,7 @@ class FromTokenizer:
 
     def grammar(self, tokenizer: Any, kind: Kind) -> Grammar | None:
         if tokenizer is None:
-            raise InvalidRequestError(f"the parser {self.name!r} needs the model's tokenizer", "tokenizer")
+            raise InvalidRequestError(f"the parser {self.name!r} {NEEDS_TOKENIZER}", "tokenizer")
         found: Grammar | None = importlib.import_module(self.module, __package__).grammar_of(tokenizer, kind)
         return found
 
@@ -168,7 +168,7 @@ def register(registrations: Sequence[Registration], force: bool = False) -> None
                 old = updated[key].entry if key in updated else provided(key, True)
                 if old and not _may_replace(old, new):
                     fault = f"the {new.kind} parser name {new.name!r} is taken by {_label(old)}"
-                    raise _NameTakenError(f"{fault}. Choose another name, or pass force=True.")
+                    raise _NameTakenError(f"{fault}. Choose another name, or register it in Python with force=True.")
             updated[key] = new
         _registered = updated
 

@@ -299,3 +299,8 @@ def test_list_shows_names_kinds_and_families():
     assert ["deepseek_r1", "reasoning", "deepseek_r1"] in rows
     assert ["openai", "tool", "openai_gptoss"] in rows
     assert ["mistral", "reasoning,tool", "mistral"] in rows
+
+
+def test_errors_give_advice_in_the_terms_of_the_command_line():
+    assert "--model" in run("parse", "--reasoning-parser", "auto", status=1).stderr
+    assert "'reasoning_content'" in run("parse", "--grammar", "qwen3", "--reasoning-key", "x", status=2).stderr

@@ -84,6 +84,13 @@ def test_a_closed_pipe_ends_quietly(tmp_path, command):
         assert (process.wait(PATIENCE), process.stderr.read()) == (141, b"")
 
 
+@pytest.mark.parametrize(("number", "name"), [(0, b"input"), (1, b"output")])
+def test_a_standard_stream_that_is_closed_from_the_start_is_named(number, name):
+    with started(*PARSE, preexec_fn=lambda: os.close(number)) as process:
+        assert process.stderr.read().endswith(b"standard %s is closed\n" % name)
+        assert process.wait(PATIENCE) in (1, 2)
+
+
 def test_jobs_keep_the_order_and_the_line_numbers(tmp_path):
     lines = [json.dumps({"n": n, "output": f"<think>{n}</think>" + "word " * (n % 900)}) for n in range(1000)]
     lines[700] = "oops"

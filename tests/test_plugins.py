@@ -103,6 +103,22 @@ def test_the_command_line_takes_plugins(outside, write):
     assert error == "Error: cannot load the plugin nowhere.py: there is no such file or folder\n"
 
 
+FUSSY = """
+    def extract_reasoning(self, model_output, request):
+        return None, self.vocab if model_output == "bad" else model_output
+"""
+
+
+@pytest.mark.parametrize("jobs", [1, 2])
+def test_a_record_on_which_a_plugin_raises_is_one_bad_line(write, jobs):
+    plugin = write("fussy.py", CLASS.format("fussy") + FUSSY)
+    records = write("outputs.jsonl", "\n".join(json.dumps({"output": text}) for text in ("a", "bad", "b")))
+    flags = ["--reasoning-parser-plugin", plugin, "--reasoning-parser", "fussy", "--jsonl", "--jobs", str(jobs)]
+    done = subprocess.run([sys.executable, "-m", "reasoning_parsers", "parse", records, *flags], capture_output=True)
+    assert [json.loads(line)["parsed"]["content"] for line in done.stdout.splitlines()] == ["a", "b"]
+    assert re.match(r"line 2: .*needs the model's tokenizer \(.*fussy\.py, line 8\)", done.stderr.decode())
+
+
 def test_factories_pickle_into_a_fresh_process(outside, write):
     Manager.import_reasoning_parser(outside)
     grammar = write("mine.grammar", 'use hermes\nthought = "<p>" REASONING "FINAL:"\n%starts inside')

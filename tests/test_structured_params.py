@@ -6,6 +6,7 @@ import pytest
 from pydantic import BaseModel
 
 from reasoning_parsers.errors import InvalidRequestError
+from reasoning_parsers.specs.params import spec_of
 from reasoning_parsers.structured_output import Request, StructuredOutputManager, StructuredOutputsParams
 
 SCHEMA = {"type": "object", "properties": {"a": {"type": "integer"}}}
@@ -187,3 +188,8 @@ def test_the_import_is_light_and_quiet():
 def test_a_body_that_is_no_object_is_a_bad_request(body):
     with pytest.raises(InvalidRequestError, match="must be a JSON object"):
         StructuredOutputsParams.from_openai(body)
+
+
+def test_a_plain_dict_is_no_constraint():
+    with pytest.raises(InvalidRequestError, match="must be StructuredOutputsParams, not dict"):
+        spec_of({"choice": ["a"]})

@@ -8,11 +8,12 @@ from typing import Any
 
 import click
 
-from ..errors import GrammarError, InvalidRequestError, PluginError, UnknownParserError
+from ..errors import NEEDS_TOKENIZER, GrammarError, InvalidRequestError, PluginError, UnknownParserError
 from .check import check
 from .detect import detect
 from .explain import explain
 from .names import list_names
+from .options import REASONING_KEYS
 from .parse import parse
 from .render import render
 from .writing import visible
@@ -22,6 +23,8 @@ class _Commands(click.Group):
     """Ends every subcommand alike: one message for a mistake, and none for Ctrl-C or a closed pipe."""
 
     def invoke(self, ctx: click.Context) -> Any:
+        if sys.stdout is None:
+            raise click.ClickException("standard output is closed")
         try:
             return super().invoke(ctx)
         except KeyboardInterrupt:
@@ -29,7 +32,8 @@ class _Commands(click.Group):
         except BrokenPipeError:
             ctx.exit(141)
         except (GrammarError, InvalidRequestError, UnknownParserError, PluginError, ImportError, OSError) as error:
-            raise click.ClickException(visible(str(error))) from None
+            mend = ". Name the model with --model." if NEEDS_TOKENIZER in str(error) else ""
+            raise click.ClickException(visible(str(error)) + mend) from None
         finally:
             _drop_what_cannot_be_written()
 
@@ -47,7 +51,7 @@ def _drop_what_cannot_be_written() -> None:
     commands=[parse, explain, render, detect, check, list_names],
     context_settings={
         "help_option_names": ["-h", "--help"],
-        "token_normalize_func": lambda flag: flag.replace("_", "-"),
+        "token_normalize_func": lambda word: word if word in REASONING_KEYS else word.replace("_", "-"),
     },
 )
 @click.version_option(package_name="reasoning-parsers")

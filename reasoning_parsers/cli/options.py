@@ -17,6 +17,7 @@ from ..selection import resolve
 from .reading import json_or_file, load_json, text_or_file
 
 MakeParser = Callable[..., Parser]
+REASONING_KEYS = ("reasoning", "reasoning_content")
 
 
 def _tool_choice(value: str) -> Any:
@@ -40,7 +41,7 @@ _REQUEST = ("tools", "tool_choice", "prompt", "chat_template_kwargs", "whitespac
 
 reasoning_key_option = click.option(
     "--reasoning-key",
-    type=click.Choice(["reasoning", "reasoning_content"]),
+    type=click.Choice(REASONING_KEYS),
     default="reasoning",
     metavar="KEY",
     help="The key of the reasoning: reasoning (the default) or reasoning_content.",

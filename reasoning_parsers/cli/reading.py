@@ -7,9 +7,10 @@ import io
 import json
 import os
 import re
+import sys
 from collections.abc import Iterator
 from decimal import Decimal
-from typing import Any
+from typing import IO, Any
 
 import click
 
@@ -18,7 +19,15 @@ from ..errors import InvalidRequestError
 NOT_UTF8 = "not UTF-8 text. Save it as UTF-8."
 _FILE_NAME = re.compile(r"[\w./\\:~-]*[./\\][\w-]+")
 
-file_argument = click.argument("file", type=click.File("rb"), default="-")
+
+class _Input(click.File):
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> IO[Any]:
+        if value == "-" and sys.stdin is None:
+            self.fail("standard input is closed", param, ctx)
+        return super().convert(value, param, ctx)
+
+
+file_argument = click.argument("file", type=_Input("rb"), default="-")
 keep_cr_option = click.option("--keep-cr", is_flag=True, help="Keep carriage returns. By default CRLF is read as LF.")
 
 

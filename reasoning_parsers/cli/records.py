@@ -13,7 +13,7 @@ from typing import Any
 
 import click
 
-from ..errors import GrammarError, InvalidRequestError
+from ..errors import GrammarError, InvalidRequestError, PluginError
 from .options import MakeParser
 from .reading import NOT_UTF8, load_json
 from .writing import json_text, result, visible, write_line
@@ -56,7 +56,7 @@ class RecordConverter:
             return Outcome(len(line), text and self._with_result(text))
         except UnicodeDecodeError:
             return Outcome(len(line), fault=NOT_UTF8)
-        except (GrammarError, InvalidRequestError) as error:
+        except (GrammarError, InvalidRequestError, PluginError) as error:
             return Outcome(len(line), fault=str(error))
 
     def _with_result(self, text: str) -> str:

@@ -85,6 +85,8 @@ class Grammar:
 
     def __init__(self, text: str, path: str | os.PathLike[str] = "<grammar>") -> None:
         """Compiles a grammar's text. `path` names it in errors, and says where `use` finds neighbours."""
+        if not isinstance(text, str):
+            raise TypeError(f"Grammar() takes text, not {type(text).__name__}: Grammar.load() reads a file")
         found: dict[Source, tuple[Source, ...]] = {}
         _gather(Source(os.fspath(path), text.removeprefix("\ufeff").replace("\r\n", "\n")), found)
         self.__setstate__(tuple(found.items()))

@@ -68,6 +68,8 @@ class StructuredOutputsParams(_Fields):
 
 
 def spec_of(params: StructuredOutputsParams) -> Spec:
+    if params is not None and not isinstance(params, BaseModel):
+        raise InvalidRequestError(f"A constraint must be StructuredOutputsParams, not {type(params).__name__}.")
     given = _set_fields(params or ())
     if len(given) != 1:
         kinds, found = ", ".join(_Fields.model_fields), " and ".join(given) or "none"
