@@ -130,6 +130,7 @@ def section(grammar: Grammar) -> Iterator[str]:
         for key, words in (("prompt", "After a prompt that ends in"), ("kwargs", "With"))
         if key in example.options
     ]
+    terms += [" With no reasoning parser:"] * (example.options.get("reasoning_parser", "") is None)
     fence = fence_for(example.output, 3)
     yield from ("", f"### {name}", "", f"{prose(grammar.model)}. {links}{''.join(terms)}", "")
     yield from (f"{fence}text", example.output, fence)

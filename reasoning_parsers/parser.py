@@ -13,7 +13,7 @@ from .engine.machine import Options
 from .engine.stream import Stream
 from .engine.tokens import as_ints
 from .engine.turn import Turn
-from .errors import InvalidRequestError
+from .errors import NEEDS_TOKENIZER, InvalidRequestError
 from .grammar.expressions import written
 from .grammar.files import Grammar
 from .message import Delta, Message, ReasoningEnd
@@ -50,6 +50,8 @@ class Parser:
             raise InvalidRequestError("chat_template_kwargs must be an object", "chat_template_kwargs")
         if whitespace not in ("trim", "keep"):
             raise InvalidRequestError(f'whitespace must be "trim" or "keep", not {whitespace!r}', "whitespace")
+        if type(tokenizer) is list:  # text alone would parse, as if there were no tools
+            raise InvalidRequestError("the second argument is the tokenizer: pass tools as tools=", "tokenizer")
         if prompt is not None and not isinstance(prompt, str):
             _check_prompt_ids(prompt, tokenizer)
         shape = resolve(grammar, tokenizer).shape(kwargs)
@@ -238,13 +240,13 @@ def _check_prompt_ids(prompt: Any, tokenizer: Any) -> None:
     ):
         raise InvalidRequestError("prompt must be the rendered text or its token ids", "prompt")
     if tokenizer is None and len(prompt):
-        raise InvalidRequestError("a prompt of token ids needs the model's tokenizer", "prompt")
+        raise InvalidRequestError(f"a prompt of token ids {NEEDS_TOKENIZER}", "prompt")
 
 
 def _finish(stream: Stream, aligner: Aligner | None, text: str) -> None:
     rest, implied, end_tokens = aligner.finish() if aligner else ("", "", 0)
     stream.finish(text + rest + implied)
-    if implied and stream.field.end == stream.position:
+    if implied and aligner and aligner.keeps_special is None and stream.field.end == stream.position:
         stream.field.withdraw(implied)  # it may have been a stop string, so it counts only as markup
     stream.position += end_tokens
 

@@ -236,3 +236,53 @@ def test_escapes_and_newlines_in_a_value_survive_any_size_of_delta(name, text, v
     deltas = list(parser.stream(text[n : n + size] for n in range(0, len(text), size)))
     assert json.loads("".join(call.arguments for delta in deltas for call in delta.tool_calls)) == {"v": value}
     assert parser.message.spans == parser.parse(text).spans
+
+
+@pytest.mark.parametrize("extra", ["}", ",}", " x}"])
+def test_text_between_whole_arguments_and_the_closer_is_a_problem(extra):
+    record = '<tool_call>{"name": "f", "arguments": {}'
+    _, content, calls, problems = read("hermes", record + "}" * (extra == "}") + extra + "</tool_call>")
+    assert (content, calls, problems) == (extra.strip(), [("f", "{}", True)], ["malformed_call"])
+    assert read("hermes", record + "}\nDone.")[1:] == ("Done.", calls, [])
+
+
+@pytest.mark.parametrize(
+    ("name", "opening", "closers"),
+    [
+        ("mimo", "<tool_call><function=f><parameter=s>", "</function>\n</tool_call>"),
+        ("ernie55", '<ernie:tool_call><invoke name="f"><parameter name="s">', "</invoke>\n</ernie:tool_call>"),
+    ],
+)
+def test_a_value_that_lacks_its_closer_takes_in_none_of_the_calls(name, opening, closers):
+    assert read(name, f"{opening}x{closers}")[2:] == ([("f", '{"s": "x"}', True)], ["malformed_call"])
+    assert read(name, f"{opening}x{closers.split()[0]}")[3] == ["truncated_call"]
+    [(_, arguments, _)] = read(name, f"{opening}x{closers}y</parameter>{closers}")[2]
+    assert json.loads(arguments) == {"s": f"x{closers}y"}
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("mistral", '[TOOL_CALLS][{"name": "f", "parameters": {"n": 1}}]'),
+        ("k2_horizon", '<ifm|tool_calls><ifm|tool_call>{"name": "f", "parameters": {"n": 1}}'),
+        ("cohere_command3", '<|START_ACTION|>[{"tool_name": "f", "arguments": {"n": 1}}]'),
+    ],
+)
+def test_arguments_under_the_other_usual_key_are_not_dropped(name, text):
+    assert read(name, text)[2:] == ([("f", '{"n": 1}', True)], [])
+
+
+def test_a_value_streams_once_it_can_be_no_number():
+    pieces = ["<tool_call><function=tide><parameter=days>\n", "1", " ", "or"]
+    assert arguments_by_delta("qwen3_coder", pieces, tools=[TIDE]) == ['{"days": ', "", "", '"1 or']
+
+
+def test_a_prompt_with_no_header_may_end_in_an_opener_that_ends_reasoning():
+    assert read("kimi_k3", "C", prompt="<|open|>response<|sep|>") == ("", "C", [], [])
+
+
+def test_arguments_of_the_wrong_kind_name_the_mend(tmp_path):
+    with pytest.raises(InvalidRequestError, match="tools="):
+        Parser("qwen3", [TIDE])
+    with pytest.raises(TypeError, match=r"Grammar\.load"):
+        Grammar(tmp_path / "mine.grammar")

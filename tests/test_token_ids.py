@@ -101,6 +101,14 @@ def test_a_foreign_special_token_ends_the_turn_and_is_text_elsewhere(skip_specia
     assert message.spans[-1].kind == "markup"
 
 
+@pytest.mark.parametrize("skip_special", [False, True])
+def test_a_last_marker_that_is_text_is_kept_where_others_were_skipped_too(skip_special):
+    tokenizer = byte_level(QWEN)
+    ids = encode(tokenizer, "<think>a</think><tool_call>b</tool_call>")
+    parser = Parser("qwen3", tokenizer, tool_choice="none")
+    assert streamed(parser, detokenize(tokenizer, ids, 1, skip_special)).content == "<tool_call>b</tool_call>"
+
+
 def test_markers_that_decode_to_nothing():
     tokenizer = sentencepiece([f"<ctrl{n}>" for n in (0, 1, 2, 3, 4, 100)])
     ids = encode(tokenizer, 'Hm.<ctrl2>Ok.<ctrl3>{"name":"f","arguments":{}}<ctrl4><ctrl100>')

@@ -25,7 +25,7 @@ class Aligner:
         self._partial = b""  # of a character that is split over tokens
         self._expected: deque[tuple[str, int]] = deque()  # text still to come, and its added token if it is one
         self._text = ""  # that has come and is not yet matched
-        self._keeps_special: bool | None = None
+        self.keeps_special: bool | None = None  # None until the text has shown it
         self._foreign: list[str] = []  # special tokens of no marker: at the very end, they end the turn
         self.level = True  # text and ids have come equally far
 
@@ -35,7 +35,7 @@ class Aligner:
         if self.level and len(token_ids) == 1 and (marker := self._tokens.markers.get(token_id := token_ids[0])):
             if text == vocabulary.added[token_id]:
                 if token_id in vocabulary.special:
-                    self._keeps_special = True
+                    self.keeps_special = True
                 return marker
             if not text:
                 self._expected.append((vocabulary.added[token_id], token_id))
@@ -116,7 +116,7 @@ class Aligner:
         """Whether a token at the very end counts although the text lacks it. Else it was a stop string."""
         special = token_id in self._tokens.vocabulary.special
         ends_turn = token_id in self._tokens.end_ids or token_id not in self._tokens.markers
-        return special and (ends_turn or not self._keeps_special)
+        return special and (ends_turn or not self.keeps_special)
 
     def _is_written(self, spelling: str, token_id: int, ahead: str, final: bool) -> bool | None:
         """Whether the text spells this added token; None where that is not known yet."""
@@ -126,12 +126,12 @@ class Aligner:
         if token_id not in self._tokens.vocabulary.special:
             return None if len(ahead) < len(spelling) and spelling.startswith(ahead) else ahead.startswith(spelling)
         # A skipped token may be followed by ordinary ones that spell the same.
-        twice = following.startswith(spelling) and not self._keeps_special
+        twice = following.startswith(spelling) and not self.keeps_special
         sought = spelling * (1 + twice)
         if not ahead.startswith(sought) and sought.startswith(ahead) and not (final and following.startswith(ahead)):
             return None
-        self._keeps_special = ahead.startswith(sought)
-        return self._keeps_special
+        self.keeps_special = ahead.startswith(sought)
+        return self.keeps_special
 
     def _match_ordinary(self, text: str, position: int, out: list[str]) -> int:
         expected, _ = self._expected.popleft()

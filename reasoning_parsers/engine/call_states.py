@@ -210,8 +210,16 @@ class CallStates:
         """Rule 17: the closer with what may follow it; and, at the start of a line, that alone."""
         beyond = tuple(after for item, after in walk.steps(rests) if isinstance(item, Marker))
         forgotten = self._onward(beyond, _Path(known, Hop(Action.CALL, closer_forgotten=True)))
-        at_line_start = [route.after(LINE, route.first) for route in forgotten if route.first]
-        return self._branch(walk.steps(rests), _Path(known)) + at_line_start
+        closers = _distinctive(walk.closers(beyond))
+
+        def begins_here(marker: Marker) -> Spelling:
+            if all(marker is not closer for closer in closers):
+                return LINE
+            # The next closer, on its own line, would end the value anyway, and leave this one in it.
+            return either([LINE, peek(marker.spelling + LINE + either(closer.spelling for closer in closers))])
+
+        in_place = [route.after(begins_here(route.first), route.first) for route in forgotten if route.first]
+        return self._branch(walk.steps(rests), _Path(known)) + in_place
 
     def _element_exits(self, element: Element, rests: tuple[Rest, ...]) -> list[Route]:
         markers = [_markers(end)[0] for end in element.items] + _distinctive(walk.closers(rests))

@@ -51,6 +51,8 @@ class CallStream(TextStream):
                 return TextStream.take(self, hop, found, start, stop)
             return self._take_element(hop, found)
         if self.state is None and not hop.begins and type(hop.target) is Place:  # a closer after the arguments
+            if self.read is TextStream.read_running:
+                self.report("malformed_call", "Text stands between a call's arguments and its closer.")
             self._claim(self.base + start, self.base + stop)
             self.switch(hop.target)
             return True

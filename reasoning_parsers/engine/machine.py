@@ -68,7 +68,9 @@ class Machine:
         return self._reasoning_marker(r"\Z")
 
     def _reasoning_marker(self, then: str) -> re.Pattern[str]:
-        edges = Choice(tuple(e for block in self.shape.thoughts for e in (block.opener, block.closer) if e))
+        thoughts = self.shape.thoughts
+        answers = [answer.opener for answer in self.shape.answers if any("answer" in b.ends_at for b in thoughts)]
+        edges = Choice((*(e for block in thoughts for e in (block.opener, block.closer) if e), *answers))
         return searching(spell(edges).whole + then, starts(edges))
 
     @functools.cached_property
