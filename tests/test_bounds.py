@@ -144,7 +144,7 @@ def test_requests_with_ever_new_tools_and_kwargs_leave_nothing_behind():
         gc.collect()
         return tracemalloc.get_traced_memory()[0]
 
-    serve(range(10))
+    serve(range(-1100, 10))  # Python 3.10 gives a function a cache at its 1,024th call
     tracemalloc.start()
     try:
         before = serve(range(10, 100))
