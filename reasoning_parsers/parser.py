@@ -160,10 +160,8 @@ class Parser:
             delta_ids = as_ints(delta_ids)
         if (self._triggers or self._find_triggers()).isdisjoint(delta_ids):
             return False
-        gate, before = self._gate, max(0, len(input_ids) - len(delta_ids))
-        if not gate.singles.keys().isdisjoint(delta_ids):
-            return True
-        return gate.find(delta_ids, input_ids[max(0, before - TAIL) : before]) is not None
+        before = max(0, len(input_ids) - len(delta_ids))
+        return self._gate.find(delta_ids, input_ids[max(0, before - TAIL) : before]) is not None
 
     def find_reasoning_end(self, token_ids: Sequence[int], preceding: Sequence[int] = ()) -> ReasoningEnd:
         """The token that completes the marker which ends open reasoning; `(len(token_ids), False)` for none."""
@@ -244,10 +242,10 @@ def _check_prompt_ids(prompt: Any, tokenizer: Any) -> None:
 
 
 def _finish(stream: Stream, aligner: Aligner | None, text: str) -> None:
-    rest, implied, end_tokens = aligner.finish() if aligner else ("", "", 0)
-    stream.finish(text + rest + implied)
-    if implied and aligner and aligner.keeps_special is None and stream.field.end == stream.position:
-        stream.field.withdraw(implied)  # it may have been a stop string, so it counts only as markup
+    rest, doubtful, end_tokens = aligner.finish() if aligner else ("", "", 0)
+    stream.finish(text + rest)
+    if doubtful and stream.field.end == stream.position:
+        stream.field.withdraw(doubtful)  # it may have been a stop string, so it counts only as markup
     stream.position += end_tokens
 
 

@@ -6,12 +6,11 @@ detokenizer holds back, or removes as a stop string, is never read.
 
 from __future__ import annotations
 
-import codecs
 from collections import deque
 from collections.abc import Sequence
 from itertools import islice
 
-from .tokens import TokenFormat
+from .tokens import TokenFormat, Utf8Decoder
 
 _ORDINARY = -1
 _PIECE = 256  # of expected text, which is sliced as it is matched
@@ -22,10 +21,10 @@ class Aligner:
     def __init__(self, tokens: TokenFormat) -> None:
         self._tokens = tokens
         self.texts = tokens.vocabulary.texts
-        self._partial = b""  # of a character that is split over tokens
+        self._decoder = Utf8Decoder("replace")
         self._expected: deque[tuple[str, int]] = deque()  # text still to come, and its added token if it is one
         self._text = ""  # that has come and is not yet matched
-        self.keeps_special: bool | None = None  # None until the text has shown it
+        self._keeps_special: bool | None = None  # None until the text has shown it
         self._foreign: list[str] = []  # special tokens of no marker: at the very end, they end the turn
         self.level = True  # text and ids have come equally far
 
@@ -35,7 +34,7 @@ class Aligner:
         if self.level and len(token_ids) == 1 and (marker := self._tokens.markers.get(token_id := token_ids[0])):
             if text == vocabulary.added[token_id]:
                 if token_id in vocabulary.special:
-                    self.keeps_special = True
+                    self._keeps_special = True
                 return marker
             if not text:
                 self._expected.append((vocabulary.added[token_id], token_id))
@@ -46,7 +45,7 @@ class Aligner:
             return text
         self._decode(token_ids)
         text = self._match(self._text + text, False)
-        self.level = not (self._expected or self._text or self._foreign or self._partial)
+        self.level = not (self._expected or self._text or self._foreign or self._decoder.buffer)
         return text
 
     def _decode(self, token_ids: Sequence[int]) -> None:
@@ -54,33 +53,28 @@ class Aligner:
         run: list[str] = []
         for token_id in token_ids:
             if token_id in self._tokens.markers or token_id in vocabulary.special:
-                self._expect("".join(run) + self._characters(b"", True))
+                self._expect("".join(run) + self._decoder.decode(b"", True))
                 self._expected.append((vocabulary.added[token_id], token_id))
                 run.clear()
             else:
-                whole = None if self._partial else vocabulary.text_of(token_id)
-                run.append(whole or self._characters(vocabulary.bytes_of(token_id)))
+                whole = None if self._decoder.buffer else vocabulary.text_of(token_id)
+                run.append(whole or self._decoder.decode(vocabulary.bytes_of(token_id)))
         self._expect("".join(run))
 
-    def _characters(self, data: bytes, final: bool = False) -> str:
-        data = self._partial + data
-        text, used = codecs.utf_8_decode(data, "replace", final)
-        self._partial = data[used:]
-        return text
-
     def finish(self) -> tuple[str, str, int]:
-        """The rest of the marked text, the tokens after it that only the ids hold, and the length of the foreign
+        """The rest of the marked text, its end if that may have been a stop string, and the length of the foreign
         special tokens that close it."""
         rest = ""
         if self._text:
-            self._expect(self._characters(b"", True))
+            self._expect(self._decoder.decode(b"", True))
             rest = self._match(self._text, True)
         implied: list[str] = []
         for spelling, token_id in () if self._text else self._expected:
             if not self._is_implied(token_id):
                 break
             self._pass_token(spelling, token_id, implied)
-        return rest, "".join(implied), len("".join(self._foreign))
+        tail = "".join(implied)
+        return rest + tail, tail if self._keeps_special is None else "", len("".join(self._foreign))
 
     def _expect(self, text: str) -> None:
         for start in range(0, len(text), _PIECE):
@@ -116,7 +110,7 @@ class Aligner:
         """Whether a token at the very end counts although the text lacks it. Else it was a stop string."""
         special = token_id in self._tokens.vocabulary.special
         ends_turn = token_id in self._tokens.end_ids or token_id not in self._tokens.markers
-        return special and (ends_turn or not self.keeps_special)
+        return special and (ends_turn or not self._keeps_special)
 
     def _is_written(self, spelling: str, token_id: int, ahead: str, final: bool) -> bool | None:
         """Whether the text spells this added token; None where that is not known yet."""
@@ -126,12 +120,12 @@ class Aligner:
         if token_id not in self._tokens.vocabulary.special:
             return None if len(ahead) < len(spelling) and spelling.startswith(ahead) else ahead.startswith(spelling)
         # A skipped token may be followed by ordinary ones that spell the same.
-        twice = following.startswith(spelling) and not self.keeps_special
+        twice = following.startswith(spelling) and not self._keeps_special
         sought = spelling * (1 + twice)
         if not ahead.startswith(sought) and sought.startswith(ahead) and not (final and following.startswith(ahead)):
             return None
-        self.keeps_special = ahead.startswith(sought)
-        return self.keeps_special
+        self._keeps_special = ahead.startswith(sought)
+        return self._keeps_special
 
     def _match_ordinary(self, text: str, position: int, out: list[str]) -> int:
         expected, _ = self._expected.popleft()

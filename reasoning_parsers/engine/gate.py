@@ -63,7 +63,7 @@ class Gate:
         self.implicit_ids = frozenset(singles) - self.explicit_ids
         self.triggers = self._completing(_last_literals(Choice((*explicit, *implicit))))
         # The tokens that end reasoning whatever stands before them.
-        self.singles = {n: (kind, tokens.unmark(text)) for n, (kind, text) in singles.items() if n in self.triggers}
+        self._singles = {n: (kind, tokens.unmark(text)) for n, (kind, text) in singles.items() if n in self.triggers}
 
     def _completing(self, literals: set[str]) -> frozenset[int]:
         """Every token that can complete a marker. Any other is passed over without being decoded."""
@@ -88,8 +88,8 @@ class Gate:
     def find(self, token_ids: Sequence[int], preceding: Sequence[int]) -> Ending | None:
         """The first token that completes a marker."""
         for offset, token in enumerate(token_ids):
-            if token in self.singles:
-                return Ending(offset, *self.singles[token])
+            if token in self._singles:
+                return Ending(offset, *self._singles[token])
             if token in self.triggers:
                 earlier = as_ints(preceding[max(0, len(preceding) - TAIL + offset) :])
                 *before, last = self._tokens.pieces([*earlier, *token_ids[max(0, offset - TAIL) : offset + 1]])

@@ -20,7 +20,7 @@ from .vocabulary import Vocabulary
 
 _FIRST_MARK = 0xD800
 _MOST_FORMATS = 256  # kept for one tokenizer
-_Utf8Decoder = codecs.getincrementaldecoder("utf-8")
+Utf8Decoder = codecs.getincrementaldecoder("utf-8")
 
 
 def _can_be_marker(token: str) -> bool:
@@ -103,7 +103,7 @@ class TokenFormat:
 
     def pieces(self, token_ids: Iterable[int]) -> Iterator[str]:
         """Each token's marked text. A character that is split over tokens comes with the last of them."""
-        decoder, vocabulary, whole = _Utf8Decoder("replace"), self.vocabulary, True
+        decoder, vocabulary, whole = Utf8Decoder("replace"), self.vocabulary, True
         for token_id in token_ids:
             piece = self.markers.get(token_id) or vocabulary.texts.get(token_id) or vocabulary.text_of(token_id)
             if piece and whole:

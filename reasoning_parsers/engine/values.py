@@ -14,9 +14,9 @@ WRITTEN_JSON: Types = frozenset({"json"})  # the model has said that the value i
 
 _KINDS = {"{": "object", "[": "array", "t": "boolean", "f": "boolean", "n": "null", '"': "string"}
 _WORDS = {"true": "boolean", "false": "boolean", "null": "null"}
-_WORDS_BEGUN = {word[:length] for word in _WORDS for length in range(len(word) + 1)}
+_WORDS_BEGUN = {word[:length] for word in (*_WORDS, "True", "False", "None") for length in range(len(word) + 1)}
 _NUMBER_BEGUN = re.compile(r"-?(?:(?:0|[1-9]\d*)(?:\.\d*)?(?:(?<!\.)[eE][+-]?\d*)?)?", re.ASCII)
-_PYTHON_BEGUN = re.compile(r"\s*(?:[\[{(]|(?:[-+.\d][\w.+-]*|T|Tr|Tru|True|F|Fa|Fal|Fals|False|N|No|Non|None)\s*\Z|\Z)")
+_PYTHON_BEGUN = re.compile(r"\s*(?:[\[{(]|[-+.\d][\w.+-]*\s*\Z)")
 _TOO_DEEP = re.compile(rf'(?:[ \n]*(?:\[|\{{[ \n]*"\w*":)){{{limits.NESTING + 1}}}')
 _LEADING_ZERO = re.compile(r"[+-]?0[\d_]+")
 _ENTITY = re.compile(r"&(?:(lt|gt|amp|quot|apos)|#([0-9]{1,7})|#[xX]([0-9a-fA-F]{1,6}));")
