@@ -7,7 +7,7 @@ import functools
 from typing import Any
 
 from reasoning_parsers import Grammar
-from reasoning_parsers.thinking import GrammarReasoningParser
+from reasoning_parsers.legacy.thinking import GrammarReasoningParser
 
 
 class _Generated(type):

@@ -9,10 +9,10 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from reasoning_parsers import Grammar, GrammarError, InvalidRequestError, Parser, registry
-from reasoning_parsers.corpus import read_corpus
 from reasoning_parsers.grammar.files import built_in_files, shape_of
+from reasoning_parsers.grammar.format import Shape
 from reasoning_parsers.grammar.pairs import Pair
-from reasoning_parsers.grammar.shape import Shape
+from reasoning_parsers.testing.corpus import read_corpus
 
 PAGE = Path(__file__).with_name("models.md")
 CORPORA = PAGE.parent.parent / "tests" / "corpus"

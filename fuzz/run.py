@@ -17,9 +17,9 @@ import atheris
 
 with atheris.instrument_imports(include=["reasoning_parsers"]):
     from reasoning_parsers import Grammar, GrammarError, Parser
-    from reasoning_parsers.corpus import read_corpus
     from reasoning_parsers.grammar.expressions import Text, descend
     from reasoning_parsers.grammar.files import built_in_files, shape_of
+    from reasoning_parsers.testing.corpus import read_corpus
 
 from reasoning_parsers.testing import assert_streamed_equals_whole
 

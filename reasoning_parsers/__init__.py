@@ -8,24 +8,24 @@ if _os.path.isfile(_os.path.join(__path__[0], _os.pardir, "pyproject.toml")):
 
 from typing import TYPE_CHECKING
 
-from .delegation.parser import DelegatingParser
 from .errors import GrammarError, InvalidRequestError, PluginError, UnknownParserError
 from .grammar.files import Grammar
-from .legacy import DeltaMessage, ReasoningParser
+from .legacy.delegating import DelegatingParser
+from .legacy.interface import DeltaMessage, ReasoningParser
+from .legacy.thinking import BaseThinkingReasoningParser
 from .manager import ParserManager, ReasoningParserManager
 from .message import Delta, Message, Problem, ReasoningEnd, Span, ToolCall, ToolCallDelta
 from .parser import Parser
-from .thinking import BaseThinkingReasoningParser
 
 if TYPE_CHECKING:
-    from .templates.detection import Detection, detect
+    from .detection.ranking import Detection, detect
 else:
 
     def __getattr__(name):
         """Few need detection, and it would slow every start."""
         if name not in ("Detection", "detect"):
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        from .templates import detection
+        from .detection import ranking as detection
 
         return getattr(detection, name)
 

@@ -10,9 +10,9 @@ from dataclasses import dataclass
 from typing import Any, TypeVar, overload
 
 from . import plugins, registry
-from .delegation.parser import DelegatingParser
 from .grammar.files import Grammar
-from .legacy import ReasoningParser
+from .legacy.delegating import DelegatingParser
+from .legacy.interface import ReasoningParser
 from .parser import Parser
 from .registry import Kind
 from .selection import GrammarLike, Selection, find, select

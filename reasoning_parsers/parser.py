@@ -6,13 +6,13 @@ import os
 from collections.abc import AsyncIterable, AsyncIterator, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
-from .engine.alignment import Aligner
-from .engine.gate import TAIL, Gate, gate_of
-from .engine.history import History
-from .engine.machine import Options
-from .engine.stream import Stream
-from .engine.tokens import as_ints
-from .engine.turn import Turn
+from .engine.compile.machine import Options
+from .engine.request import Turn
+from .engine.run.stream import Stream
+from .engine.tokens.alignment import Aligner
+from .engine.tokens.history import History
+from .engine.tokens.marks import as_ints
+from .engine.tokens.reasoning_end import TAIL, Gate, gate_of
 from .errors import NEEDS_TOKENIZER, InvalidRequestError
 from .grammar.expressions import written
 from .grammar.files import Grammar
@@ -21,7 +21,7 @@ from .selection import Selection, resolve
 from .tools import read_tool_choice, read_tools
 
 if TYPE_CHECKING:
-    from .specs.params import StructuredOutputsParams
+    from .constraints.params import StructuredOutputsParams
 
 _NO_TEXTS: Mapping[int, str] = {}
 _NO_END_IN_ONE = ReasoningEnd(1, False)  # the answer at nearly every step, and slow to build
@@ -200,7 +200,7 @@ class Parser:
 
     def render(self, message: Message | Mapping[str, Any]) -> str:
         """The text that the model would write, and that this parser reads back as the message."""
-        from .derive.render import render  # few need it, and it would slow every start
+        from .render.renderer import render
 
         return render(self._turn.as_tokenized(), message)
 
@@ -208,7 +208,7 @@ class Parser:
         self, backend: str = "guidance", parallel_tool_calls: bool = True
     ) -> StructuredOutputsParams | None:
         """The decoding constraint that holds calls to the tools and `tool_choice`, or None with no tools."""
-        from .derive.constraint import tool_constraint
+        from .constraints.tool_calls import tool_constraint
 
         return tool_constraint(self._turn.as_tokenized(), *self._tool_choice, backend, parallel_tool_calls)
 

@@ -19,7 +19,7 @@ from . import registry
 from .errors import GrammarError, PluginError
 from .grammar.files import SUFFIX, Grammar
 from .grammar.pairs import Pair, has_calls, has_reasoning
-from .legacy import ReasoningParser
+from .legacy.interface import ReasoningParser
 from .registry import KINDS, Kind, Lazy, Registration
 
 Source = str | Path  # a module's name, or an absolute path

@@ -76,7 +76,7 @@ class Registration:
 
 
 _FROM_TOKENIZER = dict.fromkeys(("hf", "response_template"), FromTokenizer("hf", ".response_template", True))
-_FROM_TOKENIZER["auto"] = FromTokenizer("auto", ".templates.detection")
+_FROM_TOKENIZER["auto"] = FromTokenizer("auto", ".detection.ranking")
 NAMES_LINE = re.compile(r"(?m)^%(reasoning|tool) ([^#\n]+)")
 
 _lock = threading.Lock()  # for writers, who replace `_registered` as a whole

@@ -71,5 +71,5 @@ def test_auto_says_what_it_lacks():
 
 
 def test_detection_is_imported_only_when_it_is_asked_for():
-    code = "import sys, reasoning_parsers.cli; assert 'reasoning_parsers.templates' not in sys.modules"
+    code = "import sys, reasoning_parsers.cli; assert 'reasoning_parsers.detection' not in sys.modules"
     subprocess.run([sys.executable, "-c", code + "; assert callable(reasoning_parsers.detect)"], check=True)

@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from reasoning_parsers import Grammar, Parser, registry
-from reasoning_parsers.corpus import CorpusError, faults, read_corpus
 from reasoning_parsers.grammar.files import built_in_files
+from reasoning_parsers.testing.corpus import CorpusError, faults, read_corpus
 
 CORPORA = sorted((Path(__file__).parent / "corpus").glob("*.corpus"))
 CASES = [pytest.param(path.stem, case, id=f"{path.stem}:{case.line}") for path in CORPORA for case in read_corpus(path)]

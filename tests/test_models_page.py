@@ -5,7 +5,7 @@ from pathlib import Path
 
 from markdown_it import MarkdownIt
 
-from reasoning_parsers.corpus import read_corpus
+from reasoning_parsers.testing.corpus import read_corpus
 
 ROOT = Path(__file__).parent.parent
 GENERATOR = runpy.run_path(str(ROOT / "docs" / "make_models.py"))

@@ -5,8 +5,8 @@ import sys
 import pytest
 from pydantic import BaseModel
 
+from reasoning_parsers.constraints.params import spec_of
 from reasoning_parsers.errors import InvalidRequestError
-from reasoning_parsers.specs.params import spec_of
 from reasoning_parsers.structured_output import Request, StructuredOutputManager, StructuredOutputsParams
 
 SCHEMA = {"type": "object", "properties": {"a": {"type": "integer"}}}

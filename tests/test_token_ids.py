@@ -22,7 +22,7 @@ from toy_tokenizers import (
 )
 
 from reasoning_parsers import InvalidRequestError, Parser, testing
-from reasoning_parsers.engine.vocabulary import added_tokens
+from reasoning_parsers.engine.tokens.vocabulary import added_tokens
 
 QWEN = ["<think>", "</think>", "<tool_call>", "</tool_call>", "<|im_start|>", "<|im_end|>", "<|endoftext|>", "<|pad|>"]
 both_kinds = pytest.mark.parametrize("build", [byte_level, sentencepiece])

@@ -9,7 +9,7 @@ import pytest
 from toy_tokenizers import BYTE_LEVEL, BYTES, METASPACE, byte_level, described, encode, ready, sentencepiece
 
 from reasoning_parsers import Parser, ReasoningParser
-from reasoning_parsers.engine.vocabulary import Vocabulary
+from reasoning_parsers.engine.tokens.vocabulary import Vocabulary
 from reasoning_parsers.errors import InvalidRequestError
 
 TEXT = " thin hi\n\t\x00\x7f é\xad\xa0 😀 中"
@@ -120,5 +120,6 @@ def test_a_decoder_of_another_kind_is_refused():
 
 
 def test_the_module_loads_no_tokenizer_library():
-    code = "import sys, reasoning_parsers.engine.vocabulary; print({'tokenizers', 'transformers'} & set(sys.modules))"
+    module = "reasoning_parsers.engine.tokens.vocabulary"
+    code = f"import sys, {module}; print({{'tokenizers', 'transformers'}} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"

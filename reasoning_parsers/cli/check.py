@@ -25,8 +25,8 @@ def check(grammar: str, corpus: str | None, model: str | None, chat_template: st
 
     GRAMMAR is a .grammar file or a parser's name.
     """
-    from .. import checking  # it needs an extra
-    from ..templates.probes import Template
+    from ..detection.probes import Template
+    from ..testing import checking
 
     tokenizer = load_tokenizer(model) if model else None
     is_file = os.path.isfile(grammar)

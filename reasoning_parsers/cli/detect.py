@@ -19,7 +19,7 @@ def detect(model: str) -> None:
 
     MODEL is a Hugging Face name, a folder or a chat template's file. The reasons go to standard error.
     """
-    from ..templates import detection  # it would slow every start
+    from ..detection import ranking as detection
 
     is_file = not os.path.isdir(model) and (os.path.exists(model) or model.endswith(".jinja"))
     found = detection.detect(read_file(model) if is_file else load_tokenizer(model))

@@ -28,7 +28,7 @@ from .expressions import (
     transform,
     written,
 )
-from .shape import Shape
+from .format import Shape
 
 _Follow = dict[Expr, list[Expr]]
 _EDGE = Text("")  # stands for both the start and the end of an expression

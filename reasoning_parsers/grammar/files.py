@@ -14,9 +14,9 @@ from .. import limits
 from ..errors import GrammarError
 from .checks import check_shape
 from .expressions import Location, Reference, Source, descend
+from .format import Shape
 from .rules import RESERVED, Rules, suggestion
 from .settings import OWN_SETTINGS, Start, check_setting
-from .shape import Shape
 from .syntax import Condition, Statement, read_statements
 
 SUFFIX = ".grammar"

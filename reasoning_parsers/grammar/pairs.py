@@ -11,7 +11,7 @@ from ..errors import GrammarError
 from .checks import check_meanings
 from .expressions import written
 from .files import Grammar, shape_of, shapes_of
-from .shape import Shape, union
+from .format import Shape, union
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """Token masks that let a model reason freely and then hold it to a constraint."""
 
-from ..specs.params import StructuredOutputsParams
+from ..constraints.params import StructuredOutputsParams
 from .manager import StructuredOutputManager
 from .matcher import Matcher
 from .request import Request

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..engine.vocabulary import Vocabulary
-from ..specs.spec import Spec
+from ..constraints.spec import Spec
+from ..engine.tokens.vocabulary import Vocabulary
 from .matcher import Matcher, Tokens
 
 if TYPE_CHECKING:

@@ -12,9 +12,9 @@ from llguidance import LLExecutor, LLMatcher, LLParserLimits, LLTokenizer, Token
 from llguidance.gbnf_to_lark import any_to_lark
 from llguidance.numpy import fill_next_token_bitmask_par
 
-from ..engine.vocabulary import Vocabulary
-from ..specs.features import unenforced
-from ..specs.spec import Spec
+from ..constraints.spec import Spec
+from ..engine.tokens.vocabulary import Vocabulary
+from ..schema.features import unenforced
 from .backend import MAX_BLANKS, PARALLEL_FROM, THREADS, Backend
 from .matcher import Matcher, Tokens
 

@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING, Any
 import outlines_core
 from outlines_core.json_schema import build_regex_from_schema
 
-from ..specs.features import BOUNDS, REGEX_ATOM, Gaps, unenforced, without_anchors
-from ..specs.overlap import types
-from ..specs.schema import Schema, inlined_size, subschemas
-from ..specs.spec import Spec
+from ..constraints.spec import Spec
+from ..schema.features import BOUNDS, REGEX_ATOM, Gaps, unenforced, without_anchors
+from ..schema.overlap import types
+from ..schema.subschemas import Schema, inlined_size, subschemas
 from .backend import Backend
 from .matcher import Matcher, Tokens
 

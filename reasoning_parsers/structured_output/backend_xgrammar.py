@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 import xgrammar
 
-from ..specs.features import XGRAMMAR_GAPS, without_anchors
-from ..specs.spec import Spec
+from ..constraints.spec import Spec
+from ..schema.features import XGRAMMAR_GAPS, without_anchors
 from .backend import MAX_BLANKS, PARALLEL_FROM, THREADS, Backend
 from .matcher import Matcher, Tokens
 

@@ -10,8 +10,8 @@ import sys
 from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
-from ..engine import turn as engine
-from ..engine.start import open_stream
+from ..engine import request as engine
+from ..engine.run.start import open_stream
 from ..errors import InvalidRequestError
 from ..grammar.expressions import written
 from .markup import NO_TEXT, Ids, Thought, encode, markup_of, prefixes, remainder

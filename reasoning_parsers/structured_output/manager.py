@@ -10,14 +10,14 @@ from functools import lru_cache
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from ..engine.vocabulary import Vocabulary
+from ..constraints.params import blaming, spec_of
+from ..constraints.spec import Spec
+from ..engine.tokens.vocabulary import Vocabulary
 from ..errors import InvalidRequestError
+from ..legacy.thinking import GrammarReasoningParser
 from ..manager import ReasoningParserManager
 from ..parser import Parser
 from ..selection import GrammarLike, select
-from ..specs.params import blaming, spec_of
-from ..specs.spec import Spec
-from ..thinking import GrammarReasoningParser
 from .grammar_turn import GrammarTurn
 from .matcher import Matcher, Tokens
 from .request import Request

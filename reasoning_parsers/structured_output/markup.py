@@ -11,13 +11,13 @@ from dataclasses import replace
 from functools import lru_cache
 from itertools import accumulate
 
-from ..derive.alternatives import as_written, markers
-from ..engine.gate import TAIL, Ending, Gate, gate_of
-from ..engine.machine import Options
-from ..engine.patterns import PUNCTUATION_LENGTH, Marker, searching, spell, starts
-from ..engine.tokens import TokenFormat
+from ..engine.compile.machine import Options
+from ..engine.compile.patterns import PUNCTUATION_LENGTH, Marker, searching, spell, starts
+from ..engine.tokens.marks import TokenFormat
+from ..engine.tokens.reasoning_end import TAIL, Ending, Gate, gate_of
+from ..grammar.alternatives import as_written, markers
 from ..grammar.expressions import Choice, written
-from ..grammar.shape import Block
+from ..grammar.format import Block
 
 Ids = tuple[int, ...]
 NO_TEXT = b"\xff"  # UTF-8 never holds it, so it continues no markup

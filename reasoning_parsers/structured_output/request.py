@@ -7,8 +7,8 @@ from concurrent.futures import Future
 from copy import copy
 from typing import Any
 
+from ..constraints.params import StructuredOutputsParams
 from ..errors import InvalidRequestError
-from ..specs.params import StructuredOutputsParams
 from .matcher import Matcher
 from .turn import Turn
 

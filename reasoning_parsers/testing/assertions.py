@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from ..delegation.stream import Retokenizer
-from ..derive.draft import read_arguments, read_message
-from ..legacy import ReasoningParser
+from ..legacy.interface import ReasoningParser
+from ..legacy.stream import Retokenizer
 from ..message import Delta, Message, ToolCall
 from ..parser import Parser
+from ..render.input import read_arguments, read_message
 
 NewParser = Callable[[], Parser | ReasoningParser]
 

@@ -16,8 +16,8 @@ from typing import Any
 
 from hypothesis import strategies as st
 
-from ..derive.alternatives import must_come_first
-from ..engine.patterns import PUNCTUATION_LENGTH
+from ..engine.compile.patterns import PUNCTUATION_LENGTH
+from ..grammar.alternatives import must_come_first
 from ..grammar.expressions import TAGGED_VALUES, Element, Text, descend, holes, written
 from ..grammar.files import Grammar
 from ..message import Message, ToolCall

@@ -10,7 +10,7 @@ import pytest
 from toy_tokenizers import byte_level, encode, with_markers
 
 from reasoning_parsers import InvalidRequestError, Parser, registry
-from reasoning_parsers.derive.alternatives import markers
+from reasoning_parsers.grammar.alternatives import markers
 from reasoning_parsers.grammar.expressions import written
 from reasoning_parsers.grammar.files import built_in_files, shape_of
 from reasoning_parsers.structured_output import Request, StructuredOutputManager

@@ -12,7 +12,7 @@ from otter import BLOCKS, FAULTS, GRAMMAR, TEMPLATE, run, saved, seeded
 from transformers import AutoTokenizer
 
 from reasoning_parsers import InvalidRequestError, Parser, ParserManager, detect
-from reasoning_parsers.templates import probes, sandbox
+from reasoning_parsers.detection import probes, sandbox
 
 SMOL = "HuggingFaceTB/SmolLM3-3B"
 OUTPUT = '<think>R</think><tool_call>{"name": "f", "arguments": {}}</tool_call>'

@@ -1,7 +1,7 @@
 import pytest
 from transformers import AutoTokenizer
 
-from reasoning_parsers.engine.vocabulary import Vocabulary
+from reasoning_parsers.engine.tokens.vocabulary import Vocabulary
 
 
 @pytest.mark.parametrize("name", ["openai-community/gpt2", "HuggingFaceTB/SmolLM3-3B"])

@@ -1,0 +1,85 @@
+"""A constraint as the back ends get it, and the limits on it. A fault is a `ValueError`."""
+
+from __future__ import annotations
+
+import json
+from typing import Any, NamedTuple
+
+from ..schema.subschemas import Schema, check_schema
+
+MAX_BYTES = 1_000_000
+MAX_DEPTH = 128
+
+
+class Spec(NamedTuple):
+    """`text` is the regex or the grammar itself, and JSON for every other kind. Equal specs compile once."""
+
+    kind: str
+    text: str
+
+    @classmethod
+    def of(cls, kind: str, value: Any) -> Spec:
+        if kind == "json_object":
+            return cls(kind, '{"type": "object"}')
+        if isinstance(value, str):
+            return cls(kind, value if kind == "regex" else value.removeprefix("\ufeff"))
+        _check_nesting(value)
+        return cls(kind, json.dumps(value, ensure_ascii=False, allow_nan=False))
+
+    def check(self) -> None:
+        if len(self.text.encode()) > MAX_BYTES:
+            raise ValueError(f"it is larger than the limit of {MAX_BYTES:,} bytes")
+        if not (self.text if self.kind == "regex" else self.text.strip()):
+            raise ValueError("it cannot be empty")
+        if self.kind == "choice" and self.text == "[]":
+            raise ValueError("it cannot be an empty list")
+        for schema in self.schemas():
+            check_schema(schema)
+
+    def schemas(self) -> list[Schema]:
+        """The JSON Schemas in the spec."""
+        if self.kind in ("regex", "grammar", "choice"):
+            return []
+        try:
+            document = json.loads(self.text, parse_constant=_refuse_constant)
+        except json.JSONDecodeError as error:
+            raise ValueError(f"it is not valid JSON ({error})") from None
+        except RecursionError:
+            raise ValueError(_TOO_DEEP) from None
+        if not isinstance(document, dict):
+            raise ValueError("it must be a JSON object")
+        _check_nesting(document)
+        if self.kind != "structural_tag":
+            return [document]
+        if not (document.get("format") or (document.get("structures") and document.get("triggers"))):
+            raise ValueError("it needs a `format`, or `structures` and `triggers`")
+        schemas, parts = [], [document]
+        for part in parts:
+            for key, value in part.items():
+                if key not in ("schema", "json_schema"):
+                    parts += [
+                        item for item in (value if isinstance(value, list) else [value]) if isinstance(item, dict)
+                    ]
+                elif isinstance(value, dict):
+                    schemas.append(value)
+                elif not isinstance(value, bool):
+                    raise ValueError(f"its `{key}` must be a JSON object")
+        return schemas
+
+
+_TOO_DEEP = f"it is nested deeper than the limit of {MAX_DEPTH} levels"
+
+
+def _check_nesting(value: Any) -> None:
+    level = [value]
+    for _ in range(MAX_DEPTH + 1):
+        # By identity, so that an object that contains itself costs no more than a deep one.
+        containers = {id(item): item for item in level if isinstance(item, dict | list | tuple)}.values()
+        if not containers:
+            return
+        level = [child for item in containers for child in (item.values() if isinstance(item, dict) else item)]
+    raise ValueError(_TOO_DEEP)
+
+
+def _refuse_constant(name: str) -> None:
+    raise ValueError(f"it is not valid JSON (it holds {name})")

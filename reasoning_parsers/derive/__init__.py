@@ -1,1 +1,0 @@
-"""What is derived from a shape, beside the parser."""

@@ -1,0 +1,1 @@
+"""Finds the parser names for a model by probing its chat template."""

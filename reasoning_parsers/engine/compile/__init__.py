@@ -1,0 +1,1 @@
+"""From a format to states and transitions."""

@@ -1,0 +1,305 @@
+"""Builds the hops and states of calls, by following the grammar from one fact to the next."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+
+from ... import limits
+from ...grammar.expressions import CAPTURED, TAGGED_VALUES, Element, Expr, Hole, holes
+from ...grammar.settings import Notation
+from . import patterns, walk
+from .patterns import LINE, SPACE, Marker, Spelling, either, literal, peek
+from .states import Action, CallState, Hop, Place, Reading, Route, Stage, new_group
+from .walk import BARE, BEGIN, LOOSE, Rest, Step
+
+_ANYTHING_ELSE = SPACE + Spelling(rf"(?:{patterns.END}|(?=\S))", "(?!)", patterns.END)
+
+
+@dataclass(frozen=True)
+class _Known:
+    """What is known of a call at a state."""
+
+    home: Place
+    lacks: Hole | None = None  # BARE or LOOSE, for a call with no opener
+    named: bool = False
+    in_record: bool = False
+    has_arguments: bool = False
+    confirmed: bool = False
+
+
+@dataclass(frozen=True)
+class _Path:
+    """One way out of a state, as far as it has been followed."""
+
+    known: _Known
+    hop: Hop = field(default_factory=lambda: Hop(Action.CALL))
+    layout: str = ""  # after its last marker
+    echo: Place | None = None  # where its text goes on, if calls are text
+
+
+class CallStates:
+    def __init__(self, calls: Expr, notation: Notation, tools_known: bool, alarms: list[Route]) -> None:
+        self._start = (walk.fold(calls),)
+        self._notation = notation
+        self._tools_known = tools_known
+        self._alarms = alarms
+        self._states: dict[object, CallState] = {}
+        self._closing: dict[object, Place] = {}
+
+    def openers(self) -> list[Marker]:
+        """The markers that by themselves say that a call begins."""
+        entries = self._entries(None)
+        return _distinctive(s for s in entries if any(item is walk.DONE for item, _ in walk.reachable([s[1]], ())))
+
+    def closers(self) -> list[Marker]:
+        calls = [after for item, after in walk.reachable([self._start]) if item is BEGIN]
+        return _distinctive(walk.closers(calls))
+
+    def last_closers(self) -> list[Marker]:
+        last = (step for step in walk.reachable([self._start], ()) if isinstance(step[0], Marker))
+        return _distinctive(s for s in last if all(i is walk.FINISHED for i in _skip_done(s[1])))
+
+    def routes(self, home: Place, lacks: Hole | None = None, echo: Place | None = None) -> list[Route]:
+        """The ways into a call: by its opener, or those that lack one as `lacks` says."""
+        return self._branch(self._entries(lacks), _Path(_Known(home, lacks), Hop(Action.CALL, begins=True), echo=echo))
+
+    def _entries(self, lacks: Hole | None) -> list[Step]:
+        first = list(walk.steps([self._start], (BARE, LOOSE)))
+        if lacks is None:
+            return [step for step in first if step[0] not in (BARE, LOOSE)]
+        return list(walk.steps(after for item, after in first if item is lacks))
+
+    # Hops
+
+    def _branch(self, steps: Iterable[Step], path: _Path) -> list[Route]:
+        """One route for each distinct next item, so that alternatives which begin alike stay open together."""
+        groups: dict[object, tuple[Expr, list[Rest]]] = {}
+        for item, after in steps:
+            key = item.spelling if isinstance(item, Marker) else getattr(item, "name", item)
+            groups.setdefault(key, (item, []))[1].append(after)
+        ordered = sorted(groups.values(), key=lambda group: _precedence(group[0]))
+        return [route for item, rests in ordered for route in self._follow(item, tuple(dict.fromkeys(rests)), path)]
+
+    def _onward(self, rests: tuple[Rest, ...], path: _Path) -> list[Route]:
+        steps = list(walk.steps(rests))
+        if path.known.confirmed and walk.awaits_arguments(rests):
+            # A later closer stands in for the one that ends the arguments.
+            for item, after in list(steps):
+                omissible = isinstance(item, Marker) or (_is(item, "ARGS") and item is not walk.MEMBERS["ARGS"])
+                if omissible and not walk.awaits_arguments([after]) and not walk.awaits_id([after]):
+                    steps += [step for step in walk.closers([after]) if _distinctive([step])]
+        return self._branch(steps, path)
+
+    def _follow(self, item: Expr, rests: tuple[Rest, ...], path: _Path) -> Iterator[Route]:
+        if isinstance(item, Marker):
+            hop = replace(path.hop, opener=path.hop.opener or item)
+            if routes := self._after_marker(rests, replace(path, hop=hop, layout=item.layout_after)):
+                yield Route.any_of(routes).after(item.spelling, item)
+        elif isinstance(item, Element):
+            state = self._state(Reading.ELEMENT, rests, _with_arguments(path.known), element=item)
+            yield _element_route(item, Action.OPEN_ELEMENT, replace(self._hop(path, state, True), opener=None))
+        elif item is walk.FINISHED:
+            yield Route.to(Hop(Action.MARKUP, opener=path.hop.opener))
+        elif item is walk.SKIP:
+            state = self._state(Reading.SKIP, rests, path.known)
+            yield Route.to(self._hop(path, state)).after(_next_is('"', "{", "["))
+            yield Route.to(self._hop(path, self._resume(rests, path.known))).after(SPACE + patterns.word(r"[\w.+-]"))
+        elif isinstance(item, Hole) and item.name in CAPTURED:
+            yield from self._word(item, rests, path)
+        elif isinstance(item, Hole) and item is not walk.DONE:
+            yield from self._value(item, rests, path)
+
+    def _after_marker(self, rests: tuple[Rest, ...], path: _Path) -> list[Route]:
+        known = path.known
+        if not known.named or all(item is walk.SKIP for item, _ in walk.steps(rests)):
+            return self._onward(rests, path)
+        whole = path.hop.action is Action.CLOSER or not walk.awaits_arguments(rests)
+        # With no opener, a name is weak evidence: JSON needs its arguments key, and any call needs a known tool.
+        doubtful = known.lacks is BARE and not known.has_arguments and (known.in_record or not self._tools_known)
+        if whole and doubtful and known.in_record:
+            return []
+        if not whole and (known.confirmed or doubtful):
+            return self._onward(rests, path)
+        known = replace(known, confirmed=True)
+        route = Route.to(self._hop(path, self._close(rests, known) if whole else self._resume(rests, known), True))
+        if whole and path.hop.closer_forgotten:
+            closers = either(marker.spelling for marker in _distinctive(walk.closers(rests)))
+            route = route.after(closers.wrap("(?:", f"){{0,{limits.MARKER_REPEATS}}}") + patterns.END_OF_OUTPUT)
+        return [route]
+
+    def _word(self, hole: Hole, rests: tuple[Rest, ...], path: _Path) -> Iterator[Route]:
+        group, in_record = new_group(), hole in walk.MEMBERS.values()
+        character = r'[^"\\\n\0]|\\.' if in_record else _word_class(hole.name, [item for item, _ in walk.steps(rests)])
+        hop = replace(path.hop, groups={**path.hop.groups, hole.name: group}, in_json=in_record or path.hop.in_json)
+        known = path.known
+        if hole.name == "NAME" or (hole.name == "ID" and "{name}" in self._notation.ids and not known.named):
+            known = replace(known, named=True, in_record=in_record)
+            if path.hop.opener and known.lacks is not BARE:
+                endless = patterns.same(rf"(?!\s)(?:{character}){{{limits.WORD_LENGTH + 1}}}")
+                yield Route.to(Hop(Action.LONG_NAME)).after(SPACE + endless)
+        if routes := self._onward(rests, replace(path, known=known, hop=hop, layout="")):
+            yield Route.any_of(routes).after(SPACE + patterns.word(character, group))
+
+    def _value(self, hole: Hole, rests: tuple[Rest, ...], path: _Path) -> Iterator[Route]:
+        def enter(reading: Reading, spelling: Spelling) -> Route:
+            state = self._state(reading, rests, _with_arguments(path.known), hole.name)
+            return Route.to(self._hop(path, state, path.known.named)).after(spelling)
+
+        if hole.name in TAGGED_VALUES:
+            layouts = {path.layout.replace("\n", "\r\n"), path.layout} - {""}
+            yield enter(Reading.VALUE, either(map(literal, sorted(layouts))).wrap("(?:", ")?"))
+        elif hole.name == "PYTHON":
+            yield enter(Reading.LITERAL, Spelling())
+        elif self._notation.quote:
+            yield enter(Reading.LITERAL, _next_is("{", "("))
+        else:
+            yield enter(Reading.JSON, _next_is("{"))
+            if path.known.confirmed or hole in walk.MEMBERS.values():
+                yield enter(Reading.WRAPPED, _next_is('"'))
+                yield from self._follow(walk.NO_ARGUMENTS, rests, path)
+            if path.known.confirmed:
+                yield enter(Reading.INVALID, _ANYTHING_ELSE)
+            elif hole in walk.MEMBERS.values():
+                yield from self._follow(walk.SKIP, rests, replace(path, hop=replace(path.hop, spoils=True)))
+
+    def _hop(self, path: _Path, target: Place | CallState, confirms: bool = False) -> Hop:
+        if path.echo:
+            return Hop(Action.ECHO, path.echo, path.hop.opener)
+        return replace(
+            path.hop,
+            target=target,
+            confirms=path.known.home if confirms and not path.known.confirmed else None,
+            only_offered=path.known.lacks is not None,
+        )
+
+    # States
+
+    def _resume(self, rests: tuple[Rest, ...], known: _Known) -> Place | CallState:
+        if known.confirmed and not walk.awaits_arguments(rests):
+            return self._close(rests, known)
+        return self._state(Reading.BETWEEN, rests, known)
+
+    def _state(
+        self, reading: Reading, rests: tuple[Rest, ...], known: _Known, hole: str = "", element: Element | None = None
+    ) -> CallState:
+        def routes() -> list[Route]:
+            if reading is Reading.BETWEEN:
+                return self._onward(rests, _Path(known))
+            if reading is Reading.VALUE:
+                return self._value_exits(rests, known) + self._alarms
+            if element:
+                return self._element_exits(element, rests) + self._alarms
+            return [route for route in self._closing_routes(rests, known) + self.routes(known.home) if route.first]
+
+        key = (reading, rests, known, hole, element)
+        if key not in self._states:
+            closers = [item for item, _ in walk.steps(rests) if isinstance(item, Marker)]
+            self._states[key] = CallState(
+                reading,
+                routes,
+                lambda: self._resume(rests, known),
+                lambda: self._state(Reading.INVALID, rests, known),
+                hole,
+                closers[0].layout_before if closers else "",
+                reading in (Reading.BETWEEN, Reading.SKIP) and not known.has_arguments and walk.awaits_id(rests),
+            )
+        return self._states[key]
+
+    def _value_exits(self, rests: tuple[Rest, ...], known: _Known) -> list[Route]:
+        """Rule 17: the closer with what may follow it; and, at the start of a line, that alone."""
+        beyond = tuple(after for item, after in walk.steps(rests) if isinstance(item, Marker))
+        forgotten = self._onward(beyond, _Path(known, Hop(Action.CALL, closer_forgotten=True)))
+        closers = _distinctive(walk.closers(beyond))
+
+        def begins_here(marker: Marker) -> Spelling:
+            if all(marker is not closer for closer in closers):
+                return LINE
+            # The next closer, on its own line, would end the value anyway, and leave this one in it.
+            return either([LINE, peek(marker.spelling + LINE + either(closer.spelling for closer in closers))])
+
+        in_place = [route.after(begins_here(route.first), route.first) for route in forgotten if route.first]
+        return self._branch(walk.steps(rests), _Path(known)) + in_place
+
+    def _element_exits(self, element: Element, rests: tuple[Rest, ...]) -> list[Route]:
+        markers = [_markers(end)[0] for end in element.items] + _distinctive(walk.closers(rests))
+        follows = peek(either([*(marker.spelling for marker in markers), patterns.END_OF_OUTPUT]))
+        return [
+            _element_route(element, Action.CLOSE_ELEMENT, Hop(Action.CLOSE_ELEMENT), follows),
+            _element_route(element, Action.CLOSE_ELEMENT, Hop(Action.CLOSE_INNER_ELEMENT)),
+            _element_route(element, Action.OPEN_ELEMENT, Hop(Action.OPEN_ELEMENT)),
+        ]
+
+    def _closing_routes(self, rests: tuple[Rest, ...], known: _Known) -> list[Route]:
+        """Any closer that is still to come, or the next call of the list."""
+        closers = self._branch(walk.closers(rests), _Path(replace(known, confirmed=True), Hop(Action.CLOSER)))
+        following = [after for item, after in walk.reachable(rests) if item is BEGIN]
+        next_call = _Path(_Known(known.home, known.lacks), Hop(Action.CALL, begins=True, follows_call=True))
+        # While the outer opener is still open, a call needs none of its own.
+        return closers + self._branch([*walk.steps(following), *self._entries(LOOSE)], next_call)
+
+    def _close(self, rests: tuple[Rest, ...], known: _Known) -> Place:
+        """After whole arguments the stream is back in its field, where the call's closers are still markup."""
+        home, key = known.home, (rests, known.home, known.lacks)
+        if all(item in (walk.DONE, walk.FINISHED) for item, _ in walk.reachable(rests)):
+            return home
+
+        def routes(stage: Stage) -> list[Route]:
+            own = self._closing_routes(rests, _Known(home, known.lacks, named=True, has_arguments=True))
+            return [route for route in own if route.distinctive or stage is not Stage.RUNNING] + home.routes(stage)
+
+        return self._closing.setdefault(key, Place(home.reasoning, routes, between_markers=True))
+
+
+def _is(item: Expr, name: str) -> bool:
+    return isinstance(item, Hole) and item.name == name
+
+
+def _precedence(item: Expr) -> tuple[int, int]:
+    """Longer markers first, then words, and last a value, which can begin with anything."""
+    if isinstance(item, Marker):
+        return 0, -patterns.size(item.expr)
+    return 1 + (item is walk.FINISHED or bool(holes(item) & (TAGGED_VALUES | {"PYTHON"}))), 0
+
+
+def _with_arguments(known: _Known) -> _Known:
+    return replace(known, has_arguments=True, confirmed=known.named)
+
+
+def _distinctive(steps: Iterable[Step]) -> list[Marker]:
+    markers = {item.spelling: item for item, _ in steps if isinstance(item, Marker) and item.distinctive}
+    return list(markers.values())
+
+
+def _skip_done(rest: Rest) -> Iterator[Expr]:
+    for item, after in walk.steps([rest]):
+        yield from _skip_done(after) if item is walk.DONE else [item]
+
+
+def _next_is(*characters: str) -> Spelling:
+    return SPACE + peek(either(map(literal, characters)))
+
+
+def _markers(expr: Expr) -> list[Marker]:
+    return [item for item in expr.children if isinstance(item, Marker)]
+
+
+def _word_class(hole: str, following: list[Expr]) -> str:
+    """A word runs to what follows it. Inside quotes or a tag it may hold spaces; a bare name may not (rule 14)."""
+    firsts = {text[0] for item in following if isinstance(item, Marker) for text in patterns.starts(item.expr)}
+    stops = patterns.one_of(c for c in firsts if not c.isalnum())
+    enclosing = set("\"'>" if hole in ("NAME", "ID") else "\"'<>")
+    if firsts and all(c in enclosing or (c >= "\ud800" and c <= "\ud8ff" and "<" in enclosing) for c in firsts):
+        return f"[^{patterns.WIDE}{stops}{'' if hole == 'KEY' and firsts <= set(chr(34) + chr(39)) else '<>'}]"
+    return f"[^{patterns.NARROW}{stops}]"
+
+
+def _element_route(element: Element, action: Action, hop: Hop, then: Spelling | None = None) -> Route:
+    opener, closer = map(_markers, element.items)
+    before, after = opener if action is Action.OPEN_ELEMENT else closer
+    group = new_group()
+    spelling = before.spelling + patterns.word(_word_class("KEY", [after]), group) + after.spelling
+    if action is Action.OPEN_ELEMENT:
+        spelling = patterns.same(f"(?!{closer[0].spelling.whole})") + spelling
+    groups: Mapping[str, str] = {**hop.groups, "KEY": group}
+    return Route.to(replace(hop, groups=groups)).after(spelling + (then or Spelling()), before)

@@ -1,0 +1,191 @@
+"""Compiles a shape into the places of a turn. The order of blocks, and what is tolerated, is decided here."""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from typing import NamedTuple
+
+from ... import limits
+from ...grammar.expressions import Choice, Expr, holes, written
+from ...grammar.format import Block, Shape, union
+from ..run.end_tokens import Ending
+from .call_states import CallStates
+from .patterns import END_OF_OUTPUT, LINE, Marker, either, one_of, peek, same, searching, spell, starts
+from .states import Action, Hop, Place, Route, Stage
+from .walk import BARE, LOOSE
+
+
+class Options(NamedTuple):
+    """What a request changes about a machine."""
+
+    calls_allowed: bool = True
+    tools_known: bool = False
+    interleaved: bool | None = None
+
+
+class Machine:
+    """Immutable to its users, and safe to share: it only ever fills caches."""
+
+    def __init__(self, shape: Shape, options: Options, unmark: Callable[[str], str] | None = None) -> None:
+        self.prefix = ""
+        if shape.unsplit and shape.thoughts:
+            self.prefix = written(shape.thoughts[0].opener).strip()
+            shape = replace(shape, thoughts=())
+        self.shape = shape
+        self.options = options
+        self.unmark = unmark
+        self.in_messages = shape.in_messages
+        self.interleaved = self.in_messages or (
+            shape.interleaved if options.interleaved is None else options.interleaved
+        )
+        self.header = Marker(shape.header) if shape.header else None
+        self.header_literals = sorted(starts(shape.header)) if shape.header else []
+        self.ending = Ending(shape.end)
+        self.parses_calls = shape.parses_calls and options.calls_allowed
+        self.has_markers = bool(
+            shape.thoughts or shape.answers or shape.markup or self.parses_calls or self.in_messages
+        )
+        self._alarms = _routes([shape.end], Action.ALARM)
+        self.calls = shape.calls and CallStates(shape.calls, shape.notation, options.tools_known, self._alarms)
+        self.content = self._place(False, self._content_routes, between_markers=self.in_messages)
+        self.thoughts = {block: self._block_place(block, True) for block in shape.thoughts}
+        self._answers = {b: self._block_place(b, False) if self.in_messages else self.content for b in shape.answers}
+
+    @functools.cached_property
+    def reasoning_marker(self) -> re.Pattern[str]:
+        return self._reasoning_marker("")
+
+    @functools.cached_property
+    def line_end_opener(self) -> re.Pattern[str]:
+        openers = Choice(tuple(block.opener for block in self.shape.thoughts))
+        return searching(spell(openers).whole + r"[ \t\r]*(?:\n|\Z)", starts(openers))
+
+    @functools.cached_property
+    def last_reasoning_marker(self) -> re.Pattern[str]:
+        return self._reasoning_marker(r"\Z")
+
+    def _reasoning_marker(self, then: str) -> re.Pattern[str]:
+        thoughts = self.shape.thoughts
+        answers = [answer.opener for answer in self.shape.answers if any("answer" in b.ends_at for b in thoughts)]
+        edges = Choice((*(e for block in thoughts for e in (block.opener, block.closer) if e), *answers))
+        return searching(spell(edges).whole + then, starts(edges))
+
+    @functools.cached_property
+    def quotes(self) -> tuple[str, ...]:
+        """Those of the strings in which a marker is data, once arguments have gone wrong."""
+        calls, quote = self.shape.calls, self.shape.notation.quote
+        used = holes(calls) if calls else set()
+        return (quote,) if quote else ("'", '"') if "PYTHON" in used else () if "KEY" in used else ('"',)
+
+    @functools.cached_property
+    def reasoning_closers(self) -> list[Marker]:
+        return [Marker(block.closer) for block in self.thoughts if block.closer]
+
+    @functools.cached_property
+    def call_closers(self) -> list[Marker]:
+        return self.calls.closers() if self.calls else []
+
+    def _place(self, reasoning: bool, routes: Callable[[Stage], list[Route]], between_markers: bool = False) -> Place:
+        """Adds what holds in all text: inline markup, spelled newlines and the spans in which those are text."""
+
+        def verbatim(block: Block) -> Place:
+            def inner(stage: Stage) -> list[Route]:
+                return routes(Stage.RUNNING) + _routes([block.closer], Action.ECHO, place) + common
+
+            return Place(reasoning, inner) if block.closer else place
+
+        def all_routes(stage: Stage) -> list[Route]:
+            spans = [Route.by(Marker(block.opener), Action.ECHO, verbatim(block)) for block in self.shape.verbatim]
+            return routes(stage) + spans + _routes([self.shape.newline], Action.NEWLINE) + common
+
+        common = _routes([self.shape.markup], Action.MARKUP) + self._alarms
+        place = Place(reasoning, all_routes, between_markers)
+        return place
+
+    def _openers(self, rules: Iterable[str]) -> list[Route]:
+        blocks = {**(self.thoughts if "thought" in rules else {}), **(self._answers if "answer" in rules else {})}
+        return [Route.by(Marker(block.opener), Action.SWITCH, place) for block, place in blocks.items()]
+
+    def _content_routes(self, stage: Stage) -> list[Route]:
+        no_content = stage in (Stage.NOTHING, Stage.NO_CONTENT)
+        routes = self._openers(["thought"])
+        if stage is not Stage.NOTHING and not self.in_messages:
+            del routes[self.interleaved :]  # a model has one pair of markers, so only the first may reopen
+        routes += self._openers(["answer"] * (self.in_messages or no_content))
+        routes += self._call_routes(self.content)
+        if self.calls and self.parses_calls:
+            loose = self.calls.routes(self.content, LOOSE)
+            routes += [route.after(LINE, route.first) for route in loose] if stage is Stage.RUNNING else loose
+            routes += self.calls.routes(self.content, BARE) if no_content else []
+        return routes + self._strays()
+
+    def _strays(self) -> list[Route]:
+        routes = _routes((block.closer for block in (*self.thoughts, *self._answers)), Action.STRAY)
+        closers = union(*(block.closer for block in self._answers))
+        if closers and self.calls and not self.parses_calls and not self.in_messages:
+            # Calls are text here, but an answer that closes just before them has closed all the same.
+            closer, calls = Marker(closers), peek(either(opener.spelling for opener in self.calls.openers()))
+            routes.insert(0, Route.to(Hop(Action.MARKUP, opener=closer)).after(closer.spelling + calls, closer))
+        return routes
+
+    def _block_place(self, block: Block, reasoning: bool) -> Place:
+        def routes(stage: Stage) -> list[Route]:
+            found = _routes([block.closer], Action.SWITCH, self.content) + self._openers(block.ends_at)
+            if "calls" in block.ends_at:
+                found += self._calls_inside(place if self.shape.resumes else self.content)
+            if self.in_messages:
+                return [_from_a_literal(route) for route in found]
+            if reasoning and (self.interleaved or stage is Stage.NOTHING):
+                repeated = self.thoughts if stage is Stage.NOTHING else [block]
+                found += _routes((thought.opener for thought in repeated), Action.MARKUP)
+            return found
+
+        place = self._place(reasoning, routes)
+        return place
+
+    def _calls_inside(self, home: Place) -> list[Route]:
+        """Rule 12. Punctuation is too common in reasoning to end it."""
+        if self.in_messages or self.parses_calls:
+            routes = [route for route in self._call_routes(home) if route.distinctive or self.in_messages]
+            return [route for route in routes if any(hop.action is not Action.MARKUP for hop in route.hops.values())]
+        if self.calls and self.options.calls_allowed and home is self.content:
+            return [Route.by(opener, Action.ECHO, home) for opener in self.calls.openers()]
+        return []
+
+    def _call_routes(self, home: Place) -> list[Route]:
+        if self.calls and self.parses_calls:
+            return self.calls.routes(home) + ([] if self.in_messages else self._dangling(self.calls.openers()))
+        if self.calls and self.in_messages:
+            return self.calls.routes(home, echo=self._call_as_text)
+        return []
+
+    @functools.cached_property
+    def _call_as_text(self) -> Place:
+        """Rule 20: a call's message is passed on whole, so that no part of it is read as another message."""
+        terminators = self.calls.last_closers() if self.calls else []
+        routes = [Route.by(marker, Action.ECHO, self.content) for marker in terminators] + self._alarms
+        return Place(False, lambda stage: routes, echo=True)
+
+    def _dangling(self, openers: list[Marker]) -> list[Route]:
+        markers = either(marker.spelling for marker in (*openers, *self.call_closers, *self.reasoning_closers))
+        tail = markers.wrap("(?:", f"){{1,{limits.MARKER_REPEATS}}}") + END_OF_OUTPUT
+        return [Route.to(Hop(Action.DANGLING, opener=o)).after(o.spelling + tail, o) for o in openers]
+
+
+def _from_a_literal(route: Route) -> Route:
+    """Inside a message a word is text, even where a label could stand before the next message."""
+    firsts = one_of(text[0] for text in starts(route.first.expr)) if route.first else ""
+    return route.after(same(rf"(?=\s*[{firsts}\0])"), route.first)
+
+
+def _routes(exprs: Iterable[Expr | None], action: Action, target: Place | None = None) -> list[Route]:
+    expr = union(*exprs)
+    return [Route.by(Marker(expr), action, target)] if expr else []
+
+
+@functools.lru_cache(maxsize=512)
+def compile_machine(shape: Shape, options: Options) -> Machine:
+    return Machine(shape, options)

@@ -1,0 +1,172 @@
+r"""Markup as `re` patterns that can tell "no" from "not yet".
+
+Patterns run on a buffer that ends in one extra NUL. In the `live` form every piece may also match a prefix of itself
+followed by that NUL, so a match that takes in the NUL means "wait for more". Alternatives are tried in order, and
+the first that has not failed decides: that is why a result cannot depend on where the stream was cut.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+
+from ... import limits
+from ...grammar.expressions import Choice, Expr, Hole, Repeat, Splice, Text, may_be_empty, written
+
+GAP = r"\s*"
+END = r"\0?\Z"
+MARKS = "\ud800-\ud8ff"  # stand-ins for added tokens (tokens.py); no word holds one
+NARROW = rf"""\s<>"'`(){{}}\[\],;=|\\\0-\x1f{MARKS}"""
+WIDE = rf"\n\r\0{MARKS}"
+PUNCTUATION_LENGTH = 3
+
+
+@dataclass(frozen=True)
+class Spelling:
+    live: str = ""
+    whole: str = ""  # at the end of the output, where nothing more can come
+    cut: str = ""  # whole markers, and then the end of the output
+
+    def __add__(self, other: Spelling) -> Spelling:
+        return Spelling(self.live + other.live, self.whole + other.whole, self.cut + other.cut)
+
+    def wrap(self, before: str, after: str) -> Spelling:
+        return Spelling(before + self.live + after, before + self.whole + after, before + self.cut + after)
+
+
+def same(pattern: str) -> Spelling:
+    return Spelling(pattern, pattern, pattern)
+
+
+def either(options: Iterable[Spelling]) -> Spelling:
+    unique = list(dict.fromkeys(options))
+    if len(unique) < 2:
+        return unique[0] if unique else same("(?!)")
+    forms = zip(*((option.live, option.whole, option.cut) for option in unique), strict=True)
+    return Spelling(*(f"(?:{'|'.join(form)})" for form in forms))
+
+
+def peek(ahead: Spelling) -> Spelling:
+    return Spelling(rf"(?:{ahead.live}\Z|(?={ahead.whole}))", f"(?={ahead.whole})", END)
+
+
+def literal(text: str) -> Spelling:
+    prefixes = "".join(f"(?:{re.escape(c)}" for c in text[:-1]) + ")?" * (len(text) - 1)
+    whole = re.escape(text)
+    return Spelling(f"(?:{whole}|{prefixes}{END})", whole, f"(?:{whole}|{END})")
+
+
+def word(character: str, group: str = "", longest: bool = True) -> Spelling:
+    """A run of a character class. It waits at the end of the buffer, since the run may go on."""
+    run = rf"(?!\s)(?:{character}){{1,{limits.WORD_LENGTH}}}" + f"(?!{character})" * longest
+    whole = f"(?P<{group}>{run})" if group else run
+    return Spelling(rf"(?:{whole}(?:\0\Z)?|{END})", whole, END if group else rf"(?:{run}(?!\0\Z)|{END})")
+
+
+SPACE = same(GAP)
+END_OF_OUTPUT = Spelling(GAP + END, GAP + r"(?=\0\Z)", GAP + END)
+LINE = Spelling(
+    rf"{GAP}(?:(?<![^\n])(?!\s|\0\Z)|{END})",
+    rf"{GAP}(?:(?<![^\n])(?!\s)|(?=\0\Z))",
+    rf"{GAP}(?:(?<![^\n])(?!\s)|{END})",
+)
+_TEXT = rf'[^<>"{WIDE}]{{0,{limits.WORD_LENGTH}}}(?![^<>"{WIDE}])'
+
+
+def spell(expr: Expr, spliced: bool = False) -> Spelling:
+    gap = Spelling() if spliced else SPACE
+    if isinstance(expr, Text):
+        text = expr.text if spliced else expr.text.strip()
+        return gap + literal(text) if text else Spelling()
+    if isinstance(expr, Hole):
+        if expr.name == "TEXT":
+            return Spelling(_TEXT + r"(?:\0\Z)?", _TEXT, _TEXT)
+        character = "[0-9]" if expr.name == "INDEX" else f"[^{NARROW}]"
+        return LINE if expr.name == "LINE" else gap + word(character, longest=not spliced)
+    if isinstance(expr, Choice):
+        return either(spell(option, spliced) for option in sorted(expr.items, key=size, reverse=True))
+    if isinstance(expr, Repeat):
+        item = spell(expr.items[0], spliced)
+        if expr.many:
+            separator = sum((spell(between, spliced) for between in expr.items[1:]), Spelling())
+            item += (separator + item).wrap("(?:", f"){{0,{limits.MARKER_REPEATS - 1}}}")
+        return item.wrap("(?:", ")?") if expr.optional else item
+    if isinstance(expr, Splice) and not spliced:
+        first, *middle, last = expr.items
+        parts = (Text(written(first).lstrip()), *middle, Text(written(last).rstrip()))
+        inner = sum((spell(part, True) for part in parts), Spelling())
+        return SPACE + Spelling(inner.live, inner.whole, f"(?:{inner.whole}|{END})")
+    return sum((spell(item, spliced) for item in expr.children), Spelling())
+
+
+def size(expr: Expr) -> int:
+    """The fewest characters of literal text that it matches."""
+    if isinstance(expr, Text):
+        return len(expr.text.strip())
+    if isinstance(expr, Repeat):
+        return 0 if expr.optional else size(expr.items[0])
+    return min(map(size, expr.items)) if isinstance(expr, Choice) else sum(map(size, expr.children))
+
+
+def starts(expr: Expr) -> set[str]:
+    """The literals that a match can begin with. One that begins with a word is not found in running text."""
+    if isinstance(expr, Text):
+        return {expr.text.strip()} - {""}
+    found: set[str] = set()
+    for item in expr.children[: 1 if isinstance(expr, Repeat) else None]:
+        found |= starts(item)
+        if not isinstance(expr, Choice) and not may_be_empty(item):
+            break
+    return found
+
+
+def one_of(characters: Iterable[str]) -> str:
+    return "".join(map(re.escape, sorted(set(characters))))
+
+
+def searching(pattern: str, literals: set[str]) -> re.Pattern[str]:
+    """Finds the pattern where one of the literals begins. A match is one character; its groups reach further.
+
+    `re` skips to a leading character class in C, but tries an alternation at every position.
+    """
+    if not literals:
+        return re.compile("(?!)")
+    second = f"(?![^{one_of(text[1] for text in literals)}\\0])" if min(map(len, literals)) > 1 else ""
+    return re.compile(rf"[{one_of(text[0] for text in literals)}]{second}(?<=(?={pattern})[\s\S])")
+
+
+@dataclass(frozen=True, eq=False)
+class Marker(Expr):
+    """Markup that is matched as a unit. JSON `syntax` is never taken for a marker of the format."""
+
+    expr: Expr
+    syntax: bool = False
+
+    @cached_property
+    def spelling(self) -> Spelling:
+        spelling = spell(self.expr)
+        return Spelling(spelling.live, spelling.whole, GAP + END) if self.syntax else spelling
+
+    @cached_property
+    def distinctive(self) -> bool:
+        """Punctuation, such as `]` or a code fence, means something only where it is expected."""
+        return not self.syntax and size(self.expr) > PUNCTUATION_LENGTH
+
+    @property
+    def layout_before(self) -> str:
+        text = written(self.expr)
+        return text[: len(text) - len(text.lstrip())]
+
+    @property
+    def layout_after(self) -> str:
+        text = written(self.expr)
+        return text[len(text.rstrip()) :]
+
+    def match(self, buffer: str, position: int) -> re.Match[str] | None:
+        return self._whole.match(buffer, position)
+
+    @cached_property
+    def _whole(self) -> re.Pattern[str]:
+        return re.compile(self.spelling.whole)

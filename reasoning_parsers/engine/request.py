@@ -1,0 +1,65 @@
+"""One request's terms: the format as it applies to this turn, from which any number of streams can start."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from ..errors import InvalidRequestError
+from ..grammar.format import Shape
+from .compile.machine import Machine, Options, compile_machine
+from .run.start import last_header, open_stream, turn_so_far
+from .run.stream import Stream
+from .tokens.marks import TokenFormat
+from .tokens.vocabulary import Vocabulary
+
+
+@dataclass(slots=True)
+class Turn:
+    shape: Shape
+    options: Options
+    tools: Mapping[str, Any] | None
+    prompt: str | Sequence[int] | None
+    switched: bool | None
+    trims: bool
+    tokenizer: Any = None
+    match_tokens: bool = True
+    _tokens: TokenFormat | None = None
+
+    @property
+    def tokens(self) -> TokenFormat:
+        """The tokenizer is read only when ids are, so text alone works with any."""
+        if self._tokens is None:
+            if self.tokenizer is None:
+                raise InvalidRequestError("token ids need the model's tokenizer: pass tokenizer=", "tokenizer")
+            self._tokens = TokenFormat.of(Vocabulary.of(self.tokenizer), self.shape, self.match_tokens)
+        return self._tokens
+
+    def as_tokenized(self) -> Turn:
+        """This turn with its markers as the tokenizer, if any, spells them: a checkpoint's suffix is filled in."""
+        return self if self.tokenizer is None else replace(self, shape=self.tokens.shape, _tokens=None)
+
+    def open(self, marked: bool = False) -> Stream:
+        """A stream of plain or of marked text, in the state in which the prompt leaves the turn."""
+        machine = self.tokens.machine(self.options) if marked else compile_machine(self.shape, self.options)
+        return open_stream(machine, self.trims, self.tools, self.tail(marked), self.switched)
+
+    def tail(self, marked: bool = False) -> str | None:
+        """What the prompt holds of this turn."""
+        prompt = self.prompt
+        if prompt is None or not len(prompt):
+            return None
+        if isinstance(prompt, str):
+            tail = turn_so_far(compile_machine(self.shape, self.options), prompt)
+            return self.tokens.mark(tail) if tail and marked else tail
+        machine = self.tokens.machine(self.options)
+        tail = turn_so_far(machine, self._decoded_end(machine, prompt))
+        return self.tokens.unmark(tail) if tail and not marked else tail
+
+    def _decoded_end(self, machine: Machine, prompt: Sequence[int]) -> str:
+        for _, pieces in self.tokens.suffixes(prompt):
+            text = "".join(pieces)
+            if not machine.header or last_header(machine, text, len(text)):
+                break
+        return text

@@ -1,0 +1,1 @@
+"""The stream, which walks those states over one turn."""

@@ -1,0 +1,108 @@
+"""Keeps end-of-turn tokens back from the machine, since one is markup only at the end of the output (rule 13)."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from functools import cached_property
+
+from ... import limits
+from ...grammar.expressions import Choice, Expr, Hole, Repeat, Text
+from ..compile.patterns import GAP, Spelling, same, searching, spell, starts
+
+_WIDEST_GAP = 8  # inside one end token, which keeps the search for it to a bounded window
+
+
+def _longest(expr: Expr) -> int:
+    if isinstance(expr, Text | Hole):
+        return _WIDEST_GAP + (len(expr.text) if isinstance(expr, Text) else limits.WORD_LENGTH)
+    sizes = map(_longest, expr.children)
+    times = limits.MARKER_REPEATS if isinstance(expr, Repeat) and expr.many else 1
+    return max(sizes) if isinstance(expr, Choice) else times * sum(sizes)
+
+
+def visible_end(text: str, end: int) -> int:
+    """`len(text[:end].rstrip())`, without copying the text."""
+    while end and text[end - 1].isspace():
+        start = max(0, end - 64)
+        end = start + len(text[start:end].rstrip())
+    return end
+
+
+class Ending:
+    def __init__(self, end: Expr | None) -> None:
+        self.literals = starts(end) if end else set()
+        self.firsts = "".join(sorted({text[0] for text in self.literals}))
+        self._spelling: Spelling = spell(end) if end else same("(?!)")
+        self._window = _longest(end) if end else 0
+
+    def _pattern(self, form: str, then: str = "") -> re.Pattern[str]:
+        return searching(form.replace(GAP, rf"\s{{0,{_WIDEST_GAP}}}") + then, self.literals)
+
+    @cached_property
+    def alarm(self) -> Callable[[str], object]:
+        return self._pattern(self._spelling.live).search
+
+    @cached_property
+    def _begun(self) -> re.Pattern[str]:
+        return self._pattern(self._spelling.live, r"\Z")
+
+    @cached_property
+    def _ended(self) -> re.Pattern[str]:
+        return self._pattern(self._spelling.whole, r"\Z")
+
+    @cached_property
+    def anywhere(self) -> re.Pattern[str]:
+        return self._pattern(self._spelling.whole)
+
+    def run_start(self, text: str, end: int) -> int:
+        """Where the run of end tokens and whitespace that closes `text[:end]` begins."""
+        while True:
+            visible = visible_end(text, end)
+            found = self._ended.search(text, max(0, visible - self._window), visible)
+            if not found:
+                return end
+            end = found.start()
+
+    def last_start(self, text: str) -> int:
+        """Where an end token begins that reaches the end of the text, whole or not."""
+        found = self._begun.search(text, max(0, len(text) - self._window))
+        return found.start() if found else len(text)
+
+
+class EndFilter:
+    __slots__ = ("_ending", "_last", "_run", "alarm", "holding")
+
+    def __init__(self, ending: Ending) -> None:
+        self._ending = ending
+        self._run: list[str] = []  # end tokens and whitespace: never read again, so a flood of them stays linear
+        self._last = ""
+        self.holding = False
+        self.alarm = ending.alarm  # while nothing is held, only text that raises it needs to be fed
+
+    def withheld(self) -> str:
+        return "".join(self._run) + self._last
+
+    def feed(self, text: str) -> str:
+        """What of the text so far cannot be the end of the turn."""
+        passed = self._split(self._last + text)
+        self.holding = bool(self._last or self._run)
+        return passed
+
+    def _split(self, text: str) -> str:
+        last = self._ending.last_start(text)
+        run = self._ending.run_start(text, last)
+        self._last = text[last:]
+        if self._run and not visible_end(text, run):
+            self._run.append(text[:last])
+            return ""
+        passed = "".join(self._run) + text[:run]
+        self._run = [text[run:last]] if run < last else []
+        return passed
+
+    def finish(self, text: str) -> tuple[str, str]:
+        """The rest of the output, and the end tokens after it."""
+        text = self.withheld() + text
+        self._run, self._last = [], ""
+        run = self._ending.run_start(text, len(text)) if text else 0
+        return text[:run], text[run:]

@@ -1,0 +1,61 @@
+"""Where a turn starts (rules 7 and 8). The tail of the prompt is read by the same stream as the output."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from ..compile.machine import Machine
+from .end_tokens import visible_end
+from .stream import Stream
+
+_MARKER_WINDOW = 1024  # of the prompt's end, in which its last reasoning marker is looked for
+
+
+def last_header(machine: Machine, text: str, before: int) -> tuple[int, int] | None:
+    """The start and end of the last header that begins before a position."""
+    best = None
+    for literal in machine.header_literals:
+        start = text.rfind(literal, best[0] if best else 0, before + len(literal) - 1)
+        while start >= 0 and machine.header:
+            if found := machine.header.match(text, start):
+                best = start, found.end()
+                break
+            start = text.rfind(literal, 0, start + len(literal) - 1)
+            if best and start < best[0]:
+                break
+    return best
+
+
+def turn_so_far(machine: Machine, prompt: str) -> str | None:
+    """What the prompt holds of this turn: "" after a bare header, None where it does not say."""
+    header = last_header(machine, prompt, len(prompt))
+    tail = prompt[header[1] :] if header else ""
+    if header and not (tail and machine.ending.anywhere.search(tail)):  # else that header began an earlier turn
+        return "" if tail.isspace() else tail
+    end = visible_end(prompt, len(prompt))
+    found = machine.last_reasoning_marker.search(prompt, max(0, end - _MARKER_WINDOW), end)
+    return prompt[found.start() :] if found else None
+
+
+def open_stream(
+    machine: Machine, trims: bool, tools: Mapping[str, Any] | None, tail: str | None, switched: bool | None
+) -> Stream:
+    stream = Stream(machine, trims, tools)
+    inside = machine.shape.start.inside
+    if tail:
+        stream.position = -len(tail)
+        stream.scan(tail)
+        if machine.in_messages and stream.place is machine.content and not (stream.held or stream.state):
+            return Stream(machine, trims, tools)
+        stream.problems.clear()
+        stream.calls[:] = [call for call in stream.calls if call is stream.call]
+        inside = False
+    elif switched is not None:
+        inside = switched and (inside or tail is None)
+        stream.decided = not switched
+    if inside and machine.thoughts:
+        stream.switch(next(iter(machine.thoughts.values())))
+    if machine.prefix and (inside or (tail or "").strip() == machine.prefix):
+        stream.content.insert(machine.unmark(machine.prefix) if machine.unmark else machine.prefix)
+    return stream

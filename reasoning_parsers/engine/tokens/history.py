@@ -1,0 +1,154 @@
+"""Reads a whole history of ids with the stream that extracts the fields, so the two cannot disagree (rule 6)."""
+
+from __future__ import annotations
+
+import re
+from bisect import bisect_right
+from collections.abc import Sequence
+from itertools import accumulate
+
+from ...grammar.expressions import Choice
+from ...message import SpanKind
+from ..compile.machine import Machine
+from ..compile.patterns import searching, spell, starts
+from ..compile.states import Action, Stage
+from ..request import Turn
+from ..run.end_tokens import visible_end
+from ..run.start import last_header, open_stream
+from ..run.stream import Stream
+from .marks import TokenFormat, as_ints
+
+_ROLE = re.compile(r"(?:\w*\n)?")
+
+
+class History:
+    """The ids of a turn, found in ids that may also hold its prompt."""
+
+    def __init__(self, turn: Turn, token_ids: Sequence[int], may_be_prompt: bool = False) -> None:
+        self._machine = machine = turn.tokens.machine(turn.options, splits=True)
+        self._may_be_prompt = may_be_prompt
+        self._first, self._pieces, self._start, tail = self._find_turn(turn, token_ids)
+        self._stream = open_stream(machine, False, turn.tools, tail, turn.switched)
+        # End tokens that the grammar does not know, and padding, are no text.
+        last = _before_foreign_run(turn.tokens, token_ids, self._first, self._pieces)
+        self._text = "".join(self._pieces[:last])[self._start :]
+
+    def _find_turn(self, turn: Turn, token_ids: Sequence[int]) -> tuple[int, list[str], int, str | None]:
+        """The first token that was decoded, the pieces, where in them the output starts, and the prompt's tail."""
+        tokens, prompt = turn.tokens, turn.prompt
+        if isinstance(prompt, str) and prompt:
+            pieces = list(tokens.pieces(as_ints(token_ids)))
+            if tokens.unmark("".join(pieces)).startswith(prompt):
+                return 0, pieces, len(prompt), turn.tail(True)
+        elif prompt is not None and len(prompt) and _begins_with(token_ids, prompt):
+            return len(prompt), list(tokens.pieces(as_ints(token_ids[len(prompt) :]))), 0, turn.tail(True)
+        for first, pieces in tokens.suffixes(token_ids):
+            start = self._after_header("".join(pieces), whole=not first)
+            if start:
+                return first, pieces, start, ""
+        if start := self._after_foreign_header(tokens, as_ints(token_ids), pieces):
+            return 0, pieces, start, ""
+        start = self._last_opener("".join(pieces)) if self._may_be_prompt and prompt is None else 0
+        return 0, pieces, start, "" if start else turn.tail(True)
+
+    def _after_foreign_header(self, tokens: TokenFormat, token_ids: list[int], pieces: list[str]) -> int:
+        """Where the last header of another family's chat markup ends, or 0: a special token, and perhaps a role."""
+        count = _before_foreign_run(tokens, token_ids, 0, pieces)
+        inner = [n for n in range(count) if token_ids[n] in tokens.foreign]
+        closing = set(token_ids[count:]) & tokens.foreign
+        text = "".join(pieces)
+        if closing - {tokens.vocabulary.eos_id} and not self._machine.reasoning_marker.search(
+            text, _size(pieces, inner)
+        ):
+            return len(text)
+        role = _ROLE.match(text, _size(pieces, inner)) if inner else None
+        return role.end() if role and (role[0] or len(inner) > 1) else 0
+
+    def _last_opener(self, text: str) -> int:
+        """With no header at all, an opener that ends its line is a prompt's (rule 7); any other is a mention."""
+        found = [] if self._machine.in_messages else list(self._machine.line_end_opener.finditer(text))
+        return found[-1].start() if found else 0
+
+    def _after_header(self, text: str, whole: bool) -> int:
+        """Where the turn's first header ends, or 0. In a format of messages, later ones are part of the output."""
+        header = last_header(self._machine, text, len(text))
+        while header and self._machine.in_messages:
+            earlier = last_header(self._machine, text, header[0])
+            if not earlier and not whole:
+                return 0
+            if not _is_one_message(self._machine, text[earlier[0] if earlier else 0 : header[0]]):
+                break
+            header = earlier
+        if not header or not self._machine.header:
+            return 0
+        layout = self._machine.header.layout_after
+        return header[1] + len(layout) * text.startswith(layout, header[1])
+
+    def reasoning_has_ended(self) -> bool:
+        stream = self._stream
+        stream.step(self._text)
+        if stream.place.reasoning:
+            return not stream.in_reasoning
+        return stream.decided or stream.content.visible or bool(stream.trial) or not _may_open_reasoning(stream)
+
+    def kinds(self) -> list[tuple[int, set[SpanKind]]]:
+        """Each token of the output by its index, with the kinds of the spans that it touches."""
+        self._stream.finish(self._text)
+        spans = self._stream.message().spans
+        if (
+            self._stream.reasoning.visible
+            and spans
+            and spans[0].kind == "content"
+            and self._text[: spans[0].end].isspace()
+        ):
+            spans[0].kind = "markup"  # layout before the opener is not where content begins
+        ends = [span.end for span in spans]
+        found = []
+        for index, end in enumerate(accumulate(map(len, self._pieces))):
+            start = end - len(self._pieces[index]) - self._start
+            last = max(start, end - self._start - 1)
+            if last >= 0:
+                touched = spans[bisect_right(ends, start) : bisect_right(ends, last) + 1]
+                found.append((self._first + index, {span.kind for span in touched}))
+        return found
+
+
+def _size(pieces: list[str], indices: list[int]) -> int:
+    """The length of the text up to and including the last of these tokens."""
+    return sum(map(len, pieces[: indices[-1] + 1])) if indices else 0
+
+
+def _before_foreign_run(tokens: TokenFormat, token_ids: Sequence[int], first: int, pieces: list[str]) -> int:
+    """The number of pieces before the foreign special tokens, and the whitespace after them, that end the ids."""
+    count = len(pieces)
+    for index in reversed(range(len(pieces))):
+        if int(token_ids[first + index]) in tokens.foreign:
+            count = index
+        elif pieces[index].strip():
+            break
+    return count
+
+
+def _begins_with(token_ids: Sequence[int], prefix: Sequence[object]) -> bool:
+    return token_ids is prefix or list(token_ids[: len(prefix)]) == list(prefix)
+
+
+def _may_open_reasoning(stream: Stream) -> bool:
+    """Whether what is withheld at the start of a turn, if anything, can still become the reasoning opener."""
+    buffer = f"\n{''.join(stream.held)}\0"
+    exits = stream.place.exits[Stage.NOTHING]
+    found = exits.match(buffer, 1)
+    target = exits.hops[found.lastgroup or ""].target if found else None
+    return target in stream.machine.thoughts.values()
+
+
+def _is_one_message(machine: Machine, text: str) -> bool:
+    """Whether the text is one message of the model's that does not end its turn."""
+    exits = machine.content.exits[Stage.NOTHING]
+    opened = exits.match_whole(f"\n{text}\0", 1)
+    if not opened or exits.hops[opened.lastgroup or ""].action not in (Action.SWITCH, Action.CALL, Action.ECHO):
+        return False
+    shape = machine.shape
+    closers = Choice(tuple(block.closer for block in (*shape.thoughts, *shape.answers) if block.closer))
+    closed = searching(f"({spell(closers).whole})", starts(closers)).search(text)
+    return not machine.ending.anywhere.search(text) and (not closed or closed.end(1) >= visible_end(text, len(text)))

@@ -1,0 +1,167 @@
+"""The bytes that each token id stands for, read once from a tokenizer."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import re
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from ...errors import InvalidRequestError
+
+# Byte-level BPE spells a printable byte as itself, and the others in order from U+0100.
+_UNPRINTABLE = [*range(0x21), *range(0x7F, 0xA1), 0xAD]
+_BYTE_LEVEL = {0x100 + index: byte for index, byte in enumerate(_UNPRINTABLE)}
+_FALLBACK_BYTE = re.compile(r"<0x([0-9A-Fa-f]{2})>")
+_KNOWN_DECODERS = {"ByteLevel", "ByteFallback", "Metaspace", "Replace", "Fuse", "Strip"}
+
+_lock = threading.Lock()
+_python_tokenizers: WeakKeyDictionary[Any, Vocabulary] = WeakKeyDictionary()
+
+
+class Vocabulary:
+    """A snapshot of a tokenizer's tokens. It holds no reference to the tokenizer. Get one with `Vocabulary.of`."""
+
+    def __init__(
+        self,
+        added: Mapping[int, Any],
+        piece: Callable[[int], str | None],
+        decode: Callable[[str], bytes],
+        size: int,
+        eos_id: int | None,
+    ) -> None:
+        self.added: dict[int, str] = {token_id: token.content for token_id, token in added.items()}
+        self.special: frozenset[int] = frozenset(token_id for token_id, token in added.items() if token.special)
+        self.eos_id = eos_id
+        self._piece, self._decode = piece, decode
+        self.size = max(size, max(added, default=-1) + 1)
+        while piece(self.size) is not None:  # the ids have gaps
+            self.size += 1
+        self.texts: dict[int, str] = {}  # of the ordinary tokens seen so far that are whole characters
+        self.formats: dict[object, object] = {}  # a cache for tokens.py, which goes when the tokenizer does
+
+    @classmethod
+    def of(cls, tokenizer: Any) -> Vocabulary:
+        """The same object for as long as the tokenizer lives, gains no id and keeps its end token."""
+        inner = getattr(tokenizer, "backend_tokenizer", tokenizer)
+        if inner is tokenizer and hasattr(tokenizer, "added_tokens_decoder"):
+            return cls._of_python_tokenizer(tokenizer)
+        backend = compiled(inner)
+        if not hasattr(backend, "id_to_token"):
+            raise InvalidRequestError(
+                "Token ids need a fast transformers tokenizer or a tokenizers.Tokenizer, "
+                f"but the tokenizer is of type {type(tokenizer).__name__}.",
+                "tokenizer",
+            )
+        eos_token = getattr(tokenizer, "eos_token", None)
+        eos_id = None if eos_token is None else backend.token_to_id(str(eos_token))
+        with _lock:
+            # The tokenizer owns the cache: older ones take no weak reference. Copies and pickles leave it behind.
+            cache: dict[int | None, Vocabulary] = vars(backend).setdefault("_reasoning_parsers_vocabularies", {})
+            known = cache.get(eos_id)
+            if known is None or backend.id_to_token(known.size) is not None:
+                read = cls._of_model if hasattr(backend, "model") else cls._of_pieces
+                known = cache[eos_id] = read(backend, eos_id)
+            return known
+
+    @classmethod
+    def _of_model(cls, backend: Any, eos_id: int | None) -> Vocabulary:
+        """Tokens are read from the model as they come: reading them all would hold up the first request."""
+        size = backend.get_vocab_size(with_added_tokens=False)
+        return cls(added_tokens(backend), backend.model.id_to_token, _piece_decoder(backend.decoder), size, eos_id)
+
+    @classmethod
+    def _of_pieces(cls, tokenizer: Any, eos_id: int | None) -> Vocabulary:
+        """For a tokenizer that does not show its decoder, so that the pieces must tell its kind."""
+        vocab = tokenizer.get_vocab()
+        if all(chr(code) in vocab for code in _BYTE_LEVEL):
+            decode: Callable[[str], bytes] = _decode_byte_level
+        elif any("▁" in piece for piece in vocab):
+            decode = _replacing([("▁", " ")], True)
+        else:
+            raise _other_kind("has the pieces of neither")
+        pieces = {token_id: piece for piece, token_id in vocab.items()}
+        return cls(added_tokens(tokenizer), pieces.get, decode, len(pieces), eos_id)
+
+    @classmethod
+    def _of_python_tokenizer(cls, tokenizer: Any) -> Vocabulary:
+        """Some models ship only a tokenizer written in Python, on tiktoken or SentencePiece."""
+        with _lock:
+            if tokenizer not in _python_tokenizers:
+                _python_tokenizers[tokenizer] = cls._of_pieces(tokenizer, tokenizer.eos_token_id)
+            return _python_tokenizers[tokenizer]
+
+    def text_of(self, token_id: int) -> str | None:
+        """An ordinary token's text, where that is whole characters."""
+        if token_id not in self.texts and token_id not in self.added and (piece := self.bytes_of(token_id)):
+            with contextlib.suppress(UnicodeDecodeError):
+                self.texts[token_id] = piece.decode()
+        return self.texts.get(token_id)
+
+    def bytes_of(self, token_id: int) -> bytes:
+        """What the token adds in the middle of a text. That may be part of a character; an unknown id adds nothing."""
+        if token_id in self.added:
+            return self.added[token_id].encode()
+        return self._decode(self._piece(token_id) or "") if 0 <= token_id < self.size else b""
+
+
+def compiled(tokenizer: Any) -> Any:
+    """From tokenizers 1.0 on, a `Tokenizer` only describes the object that encodes and decodes."""
+    if hasattr(tokenizer, "encode") or not hasattr(type(tokenizer), "compile"):
+        return tokenizer
+    cache, key = vars(tokenizer), "_reasoning_parsers_compiled"
+    return cache.get(key) or cache.setdefault(key, tokenizer.compile())
+
+
+def added_tokens(tokenizer: Any) -> Mapping[int, Any]:
+    """By id, as transformers, tokenizers 1.0 and earlier tokenizers each give them."""
+    found = getattr(tokenizer, "added_tokens_decoder", getattr(tokenizer, "added_tokens", None))
+    return found if isinstance(found, Mapping) else getattr(tokenizer, "get_added_tokens_decoder", dict)()
+
+
+def _other_kind(evidence: str) -> InvalidRequestError:
+    message = f"Token ids need a byte-level or SentencePiece tokenizer, but this one {evidence}."
+    return InvalidRequestError(message, "tokenizer")
+
+
+def _piece_decoder(decoder: Any) -> Callable[[str], bytes]:
+    steps = list(_flatten(json.loads(decoder.__getstate__()))) if decoder is not None else []
+    kinds = {step["type"] for step in steps}
+    if unknown := kinds - _KNOWN_DECODERS:
+        raise _other_kind(f"decodes with {min(unknown)}")
+    if "ByteLevel" in kinds:
+        return _decode_byte_level
+    replacements = [(step["replacement"], " ") for step in steps if step["type"] == "Metaspace"]
+    replacements += [
+        (step["pattern"]["String"], step["content"]) for step in steps if "String" in step.get("pattern", ())
+    ]
+    return _replacing(replacements, "ByteFallback" in kinds)
+
+
+def _replacing(replacements: list[tuple[str, str]], has_fallback: bool) -> Callable[[str], bytes]:
+    def decode(piece: str) -> bytes:
+        if has_fallback and (byte := _FALLBACK_BYTE.fullmatch(piece)):
+            return bytes.fromhex(byte[1])
+        for old, new in replacements:
+            piece = piece.replace(old, new)
+        return piece.encode()
+
+    return decode
+
+
+def _decode_byte_level(piece: str) -> bytes:
+    try:
+        return piece.translate(_BYTE_LEVEL).encode("latin-1")
+    except UnicodeEncodeError:  # The tokenizer, too, takes a piece outside the byte alphabet as it is spelled.
+        return piece.encode()
+
+
+def _flatten(decoder: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    if decoder["type"] == "Sequence":
+        for step in decoder["decoders"]:
+            yield from _flatten(step)
+    else:
+        yield decoder

@@ -1,1 +1,0 @@
-"""Reads chat templates by what they render. Private, but for `reasoning_parsers.detect`."""
