@@ -55,7 +55,7 @@ def parser_factory(reasoning_name: str | None, tool_name: str | None) -> Callabl
         raise
 
 
-def spoiler(call: ToolCall) -> str:
+def invalidating_suffix(call: ToolCall) -> str:
     """No host has a field for `complete`, so such a call's arguments must not parse. Clients read none as `{}`."""
     if call.complete:
         return ""

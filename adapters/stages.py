@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from reasoning_parsers import Delta, Message, Parser
 
-from .hosts import spoiler
+from .hosts import invalidating_suffix
 
 _STEP = re.compile(r" ?\w+|.", re.DOTALL)  # too short to hold both the start of a call and text after it
 _logger = logging.getLogger(__name__)
@@ -26,7 +26,7 @@ class Segment(NamedTuple):
 
 def read_whole(parser: Parser, text: str) -> Segment:
     message = parser.parse(text)
-    calls = [(n, call.name, call.arguments + spoiler(call)) for n, call in enumerate(message.tool_calls)]
+    calls = [(n, call.name, call.arguments + invalidating_suffix(call)) for n, call in enumerate(message.tool_calls)]
     return Segment(message.reasoning, message.content, calls, _report(message))
 
 
@@ -37,7 +37,7 @@ def read_chunk(parser: Parser, text: str) -> list[Segment]:
 
 def read_end(parser: Parser) -> list[Segment]:
     rest, message = _in_order([parser.finish()]), parser.message
-    spoilers = [(n, None, text) for n, call in enumerate(message.tool_calls) if (text := spoiler(call))]
+    spoilers = [(n, None, text) for n, call in enumerate(message.tool_calls) if (text := invalidating_suffix(call))]
     incomplete = _report(message)
     return [*rest, Segment("", "", spoilers, incomplete)] if incomplete else rest
 

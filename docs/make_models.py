@@ -9,8 +9,8 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from reasoning_parsers import Grammar, GrammarError, InvalidRequestError, Parser, registry
-from reasoning_parsers.grammar.files import built_in_files, shape_of
-from reasoning_parsers.grammar.format import Shape
+from reasoning_parsers.grammar.files import built_in_files, format_of
+from reasoning_parsers.grammar.format import Format
 from reasoning_parsers.grammar.pairs import Pair
 from reasoning_parsers.testing.corpus import read_corpus
 
@@ -74,15 +74,15 @@ def row(cells: Iterable[str]) -> str:
     return "| " + " | ".join(re.sub(r"(?<!\\)\|", r"\\|", cell) for cell in cells) + " |"
 
 
-def reasoning_cells(shape: Shape) -> list[str]:
-    if shape.in_messages:
+def reasoning_cells(format: Format) -> list[str]:
+    if format.in_messages:
         return ["in a header", "", "each call is a message"]
-    if shape.unsplit:
+    if format.unsplit:
         return ["nothing is split", "", ""]
-    switches = dict.fromkeys([*shape.start.switches, *(condition.key for condition, _ in shape.start.cases)])
-    cuts = any("calls" in block.ends_at for block in shape.thoughts)
-    cut = "pauses" if shape.resumes else "yes" if cuts else "no"
-    return ["inside" if shape.start.inside else "outside", ", ".join(map(code, switches)), cut]
+    switches = dict.fromkeys([*format.start.switches, *(condition.key for condition, _ in format.start.cases)])
+    cuts = any("calls" in block.ends_at for block in format.thoughts)
+    cut = "pauses" if format.resumes else "yes" if cuts else "no"
+    return ["inside" if format.start.inside else "outside", ", ".join(map(code, switches)), cut]
 
 
 def is_constrained(grammar: Grammar) -> bool:
@@ -96,7 +96,7 @@ def is_constrained(grammar: Grammar) -> bool:
 
 def summary(grammar: Grammar) -> str:
     names = [", ".join(map(code, names)) for names in (grammar.reasoning_names, grammar.tool_names)]
-    reasoning = reasoning_cells(shape_of(grammar, {})) if grammar.reasoning_names else ["", "", ""]
+    reasoning = reasoning_cells(format_of(grammar, {})) if grammar.reasoning_names else ["", "", ""]
     constrained = "" if not grammar.tool_names else "yes" if is_constrained(grammar) else "**no**"
     return row([f"[{grammar.name}](#{grammar.name})", prose(grammar.model), *names, *reasoning, constrained])
 
@@ -136,7 +136,7 @@ def section(grammar: Grammar) -> Iterator[str]:
     yield from (f"{fence}text", example.output, fence)
     notes = [
         f"Starts {'inside' if inside else 'outside'} where `{key}` is {code(value) if value else 'otherwise set'}."
-        for (key, value), inside in shape_of(grammar, {}).start.cases
+        for (key, value), inside in format_of(grammar, {}).start.cases
         if grammar.reasoning_names
     ]
     notes += map(prose, grammar.notes)

@@ -18,7 +18,7 @@ import atheris
 with atheris.instrument_imports(include=["reasoning_parsers"]):
     from reasoning_parsers import Grammar, GrammarError, Parser
     from reasoning_parsers.grammar.expressions import Text, descend
-    from reasoning_parsers.grammar.files import built_in_files, shape_of
+    from reasoning_parsers.grammar.files import built_in_files, format_of
     from reasoning_parsers.testing.corpus import read_corpus
 
 from reasoning_parsers.testing import assert_streamed_equals_whole
@@ -65,7 +65,7 @@ def grammar(choice, text, rng):
     with contextlib.suppress(GrammarError):
         loaded = Grammar(text)
         Parser(loaded)
-        nodes = [node for expr in shape_of(loaded, {}).expressions() for node in descend(expr)]
+        nodes = [node for expr in format_of(loaded, {}).expressions() for node in descend(expr)]
         words = [node.text for node in nodes if isinstance(node, Text)]
         for _ in range(3):
             fillers = ["", "f", "v", "1", "{}", '{"name": "f"}', "\n"]

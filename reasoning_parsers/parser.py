@@ -7,12 +7,12 @@ from collections.abc import AsyncIterable, AsyncIterator, Iterable, Iterator, Ma
 from typing import TYPE_CHECKING, Any, Literal
 
 from .engine.compile.machine import Options
-from .engine.request import Turn
+from .engine.request import RequestFormat
 from .engine.run.stream import Stream
 from .engine.tokens.alignment import Aligner
 from .engine.tokens.history import History
 from .engine.tokens.marks import as_ints
-from .engine.tokens.reasoning_end import TAIL, Gate, gate_of
+from .engine.tokens.reasoning_end import TAIL, EndDetector, end_detector
 from .errors import NEEDS_TOKENIZER, InvalidRequestError
 from .grammar.expressions import written
 from .grammar.files import Grammar
@@ -54,12 +54,12 @@ class Parser:
             raise InvalidRequestError("the second argument is the tokenizer: pass tools as tools=", "tokenizer")
         if prompt is not None and not isinstance(prompt, str):
             _check_prompt_ids(prompt, tokenizer)
-        shape = resolve(grammar, tokenizer).shape(kwargs)
+        format = resolve(grammar, tokenizer).format(kwargs)
         schemas = None if tools is None else read_tools(tools)
         self._tool_choice = read_tool_choice(tool_choice)
         options = Options(self._tool_choice[0] != "none" and schemas != {}, tools is not None, interleaved)
-        switched, trims = shape.start.switched(kwargs), whitespace == "trim"
-        self._turn = Turn(shape, options, schemas, prompt, switched, trims, tokenizer, match_tokens)
+        switched, trims = format.start.switched(kwargs), whitespace == "trim"
+        self._turn = RequestFormat(format, options, schemas, prompt, switched, trims, tokenizer, match_tokens)
         self._begun = False
         self._aligner: Aligner | None = None
         # A token whose text stands here needs no aligning. None where the stream is of text alone.
@@ -84,8 +84,8 @@ class Parser:
             if self._texts.get(token_id) != text:
                 return self._align(text, token_ids)
         stream = self._stream
-        lane = stream.lane
-        return lane(stream, text)
+        fast_path = stream.fast_path
+        return fast_path(stream, text)
 
     def finish(self) -> Delta:
         """Ends the stream, and returns what was withheld."""
@@ -93,7 +93,7 @@ class Parser:
             self._begin(())
         if not self._stream.final:
             _finish(self._stream, self._aligner, "")
-            self._stream.lane, self._texts = _refuse, None
+            self._stream.fast_path, self._texts = _refuse, None
         return self._stream.delta()
 
     @property
@@ -138,13 +138,13 @@ class Parser:
             text = aligner.feed(text, token_ids)
             self._texts = aligner.texts if aligner.level else _NO_TEXTS
         stream = self._stream
-        return stream.lane(stream, text) if text else Delta()
+        return stream.fast_path(stream, text) if text else Delta()
 
     # Token ids. None of these changes the stream.
 
     @property
-    def _gate(self) -> Gate:
-        return gate_of(self._turn.tokens, self._turn.options)
+    def _gate(self) -> EndDetector:
+        return end_detector(self._turn.tokens, self._turn.options)
 
     def _find_triggers(self) -> frozenset[int]:
         self._triggers = self._gate.triggers
@@ -152,7 +152,9 @@ class Parser:
 
     def is_reasoning_end(self, input_ids: Sequence[int]) -> bool:
         """Whether the turn in these ids, prompt and output together, is past its reasoning."""
-        return not self._turn.shape.thoughts or History(self._turn, input_ids, may_be_prompt=True).reasoning_has_ended()
+        return (
+            not self._turn.format.thoughts or History(self._turn, input_ids, may_be_prompt=True).reasoning_has_ended()
+        )
 
     def is_reasoning_end_streaming(self, input_ids: Sequence[int], delta_ids: Sequence[int]) -> bool:
         """Whether `delta_ids`, with which `input_ids` ends, end reasoning that is open."""
@@ -215,13 +217,13 @@ class Parser:
     @property
     def reasoning_start_str(self) -> str | None:
         """The reasoning opener, without layout."""
-        thoughts = self._turn.shape.thoughts
+        thoughts = self._turn.format.thoughts
         return written(thoughts[0].opener).strip() if thoughts else None
 
     @property
     def reasoning_end_str(self) -> str | None:
         """The reasoning closer, without layout."""
-        closers = [block.closer for block in self._turn.shape.thoughts[:1] if block.closer]
+        closers = [block.closer for block in self._turn.format.thoughts[:1] if block.closer]
         return written(closers[0]).strip() if closers else None
 
     @property

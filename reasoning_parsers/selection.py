@@ -97,8 +97,8 @@ def resolve(given: GrammarLike | Selection, tokenizer: Any) -> Pair:
 
 def _grammar(entry: Entry | None, kind: Kind, tokenizer: Any) -> Grammar | None:
     if isinstance(entry, type):
-        mend = "give its name to ParserManager.get_parser or to --reasoning-parser"
-        raise GrammarError(f"{entry.__name__} is hand-written and has no grammar: {mend}")
+        fix = "give its name to ParserManager.get_parser or to --reasoning-parser"
+        raise GrammarError(f"{entry.__name__} is hand-written and has no grammar: {fix}")
     return entry.grammar(tokenizer, kind) if isinstance(entry, FromTokenizer) else entry
 
 

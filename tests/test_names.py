@@ -12,7 +12,7 @@ import pytest
 import reasoning_parsers
 from reasoning_parsers import GrammarError, ParserManager, UnknownParserError, registry
 from reasoning_parsers.grammar.expressions import Text, descend
-from reasoning_parsers.grammar.files import built_in_files, name_key, shape_of
+from reasoning_parsers.grammar.files import built_in_files, format_of, name_key
 from reasoning_parsers.selection import find
 
 with (Path(__file__).parent / "names.tsv").open(encoding="utf-8") as table:
@@ -105,8 +105,8 @@ def words_of_logic(source):
 
 
 def knowledge_of_models(source):
-    shapes = [shape_of(registry.built_in(family), {}) for family in built_in_files()]
-    texts = {n.text.strip() for s in shapes for expr in s.expressions() for n in descend(expr) if isinstance(n, Text)}
+    formats = [format_of(registry.built_in(family), {}) for family in built_in_files()]
+    texts = {n.text.strip() for s in formats for expr in s.expressions() for n in descend(expr) if isinstance(n, Text)}
     markers = {text for text in texts if re.search(r"[<\[◁][/|｜]?\w{2}|\w\|?>", text)}
     # These name a protocol, a server's feature or an everyday thing as well.
     stems = {re.match("[a-z]*", name)[0] for name, _, family in ROWS if family != "hf"} - {"openai", "step", "seed"}

@@ -9,9 +9,9 @@ from toy_tokenizers import byte_level, detokenize, encode, sentencepiece, spell,
 
 from reasoning_parsers import Parser, testing
 from reasoning_parsers.grammar.expressions import Choice, written
-from reasoning_parsers.grammar.files import shape_of
+from reasoning_parsers.grammar.files import format_of
 
-REASONERS = [grammar for grammar in GRAMMARS if grammar.reasoning_names and not shape_of(grammar, {}).unsplit]
+REASONERS = [grammar for grammar in GRAMMARS if grammar.reasoning_names and not format_of(grammar, {}).unsplit]
 PLAIN = byte_level()
 HEADER = "<|im_start|>assistant\n"
 CALL = {"id": "a", "type": "function", "function": {"name": "f", "arguments": '{"n": 1}'}}
@@ -21,7 +21,7 @@ both_spellings = pytest.mark.parametrize("added", [True, False], ids=["added", "
 
 
 def prompt_of(grammar, tokenizer):
-    header = shape_of(grammar, {}).header
+    header = format_of(grammar, {}).header
     return encode(tokenizer, written(header)) if header else []
 
 
@@ -47,7 +47,7 @@ def test_is_reasoning_end_agrees_with_extraction_at_every_prefix(grammar, added)
         text = output.text.encode(errors="replace").decode()
         ids = encode(tokenizer, text)[:90]
         # Only the prompt can tell a header that the model wrote out of place from the one that began its turn.
-        is_plain = header and (header not in text or (output.message and shape_of(grammar, {}).in_messages))
+        is_plain = header and (header not in text or (output.message and format_of(grammar, {}).in_messages))
         gate = Parser(grammar, tokenizer, output.tools, prompt=None if is_plain else prompt)
         stream = Parser(grammar, tokenizer, output.tools, prompt=prompt)
         spoken = False
@@ -57,7 +57,7 @@ def test_is_reasoning_end_agrees_with_extraction_at_every_prefix(grammar, added)
             if spoken:
                 reasons = field_of_next_word(grammar, tokenizer, ids[:count], output.tools) == "reasoning"
                 ended = gate.is_reasoning_end(prompt + ids[:count])
-                in_paused_reasoning = shape_of(grammar, {}).resumes and stream.message.tool_calls
+                in_paused_reasoning = format_of(grammar, {}).resumes and stream.message.tool_calls
                 assert ended != reasons or in_paused_reasoning, (text, count)
 
     check()
@@ -67,9 +67,9 @@ def test_is_reasoning_end_agrees_with_extraction_at_every_prefix(grammar, added)
 @every_reasoner
 def test_the_live_methods_name_the_step_at_which_extraction_ends_reasoning(grammar, added):
     tokenizer = with_markers(grammar) if added else PLAIN
-    parser, prompt, shape = Parser(grammar, tokenizer), prompt_of(grammar, tokenizer), shape_of(grammar, {})
+    parser, prompt, format = Parser(grammar, tokenizer), prompt_of(grammar, tokenizer), format_of(grammar, {})
     words = st.text("ab <>/.\n", max_size=12).map(lambda text: f"x{text}x")
-    turns = [{"content": "It is so."}, {"tool_calls": [CALL]}][: 1 + bool(shape.calls)]
+    turns = [{"content": "It is so."}, {"tool_calls": [CALL]}][: 1 + bool(format.calls)]
 
     @settings(max_examples=6)
     @given(words, st.sampled_from(turns), st.integers(1, 8))
@@ -92,19 +92,19 @@ def test_the_live_methods_name_the_step_at_which_extraction_ends_reasoning(gramm
 @every_reasoner
 def test_a_call_that_cuts_reasoning_ends_it_at_its_opener(grammar, added):
     tokenizer = with_markers(grammar) if added else PLAIN
-    parser, shape = Parser(grammar, tokenizer), shape_of(grammar, {})
-    closed = parser.render({"reasoning": "Hm.", "tool_calls": [CALL] * bool(shape.calls)})
-    closer = shape.thoughts[0].closer
+    parser, format = Parser(grammar, tokenizer), format_of(grammar, {})
+    closed = parser.render({"reasoning": "Hm.", "tool_calls": [CALL] * bool(format.calls)})
+    closer = format.thoughts[0].closer
     spellings = [written(option).strip() for option in (closer.items if isinstance(closer, Choice) else [closer])]
     text = closed.replace(min(filter(closed.count, spellings), key=closed.index), "", 1)
     ids = encode(tokenizer, text)
     offset, implicit = parser.find_reasoning_end(ids)
-    if parser.parse(text).tool_calls and not shape.resumes:
+    if parser.parse(text).tool_calls and not format.resumes:
         assert implicit
         assert parser.is_reasoning_end(prompt_of(grammar, tokenizer) + ids)
         before = tokenizer.decode(ids[:offset], skip_special_tokens=False)
         assert "Hm." in before and not parser.parse(before).tool_calls
-    elif not shape.in_messages:
+    elif not format.in_messages:
         assert (offset, implicit) == (len(ids), False)
         assert not parser.is_reasoning_end(prompt_of(grammar, tokenizer) + ids)
 

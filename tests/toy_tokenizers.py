@@ -8,7 +8,7 @@ from tokenizers import AddedToken, Tokenizer
 from tokenizers.decoders import DecodeStream
 
 from reasoning_parsers.grammar.expressions import Text, descend
-from reasoning_parsers.grammar.files import shape_of
+from reasoning_parsers.grammar.files import format_of
 
 _TOKEN_LIKE = re.compile(r"\]<\]minimax\[>\[|<[^<>\s=]+>|\[/?[A-Z_]+\]|｜[A-Z]+｜|◁/?think▷|\]~b\]|\[e~\[")
 _MERGES = [("<", "/"), ("t", "h"), ("i", "n"), ("th", "in"), (">", "I"), (">", "{"), (".", "<")]
@@ -46,9 +46,9 @@ def sentencepiece(added=(), special=True, space=REPLACE):
 @functools.cache
 def with_markers(grammar, build=byte_level):
     """A tokenizer in which everything in the grammar that looks like a token is a special one."""
-    shape = shape_of(grammar, {})
-    texts = [node.text for expr in shape.expressions() for node in descend(expr) if isinstance(node, Text)]
-    return build(sorted({token for text in [*texts, shape.notation.quote] for token in _TOKEN_LIKE.findall(text)}))
+    format = format_of(grammar, {})
+    texts = [node.text for expr in format.expressions() for node in descend(expr) if isinstance(node, Text)]
+    return build(sorted({token for text in [*texts, format.notation.quote] for token in _TOKEN_LIKE.findall(text)}))
 
 
 def encode(tokenizer, text):

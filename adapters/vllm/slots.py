@@ -18,7 +18,7 @@ from xgrammar import StructuralTag
 from reasoning_parsers import InvalidRequestError, Parser
 
 from .. import hosts
-from .turn import Turn, bad_request, to_vllm
+from .turn import RequestParser, bad_request, to_vllm
 
 
 @functools.cache
@@ -47,7 +47,7 @@ class ReasoningSlot(ReasoningParser):
 
     def __init__(self, tokenizer: Any, *args: Any, **kwargs: Any) -> None:
         super().__init__(tokenizer, *args, **kwargs)
-        self.turn = Turn(self.make, tokenizer, kwargs.get("chat_template_kwargs"))
+        self.turn = RequestParser(self.make, tokenizer, kwargs.get("chat_template_kwargs"))
         self._ids: list[int] = []
         self._answering = False
 
@@ -133,9 +133,9 @@ class ToolSlot(ToolParser):
 
     def __init__(self, tokenizer: Any, tools: Any = None) -> None:
         super().__init__(tokenizer, tools)
-        self.turn = Turn(self.make, tokenizer, reads_calls=True)
+        self.turn = RequestParser(self.make, tokenizer, reads_calls=True)
 
-    def _turn_of(self, request: Any) -> Turn:
+    def _turn_of(self, request: Any) -> RequestParser:
         turn = self.turn
         turn.request = request
         if turn.chat_template_kwargs is None:  # vLLM gives this slot none

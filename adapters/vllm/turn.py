@@ -13,13 +13,13 @@ from vllm.tool_parsers.utils import get_function_tools
 
 from reasoning_parsers import Delta, InvalidRequestError, Message, Parser, ToolCallDelta
 
-from ..hosts import spoiler
+from ..hosts import invalidating_suffix
 
 logger = logging.getLogger("vllm.reasoning_parsers")
 
 
 @dataclass
-class Turn:
+class RequestParser:
     """vLLM hands over the terms one by one, so the parser is made only when it is needed."""
 
     make: Callable[..., Parser]
@@ -53,7 +53,10 @@ class Turn:
     def parse(self, text: str, token_ids: Sequence[int] = ()) -> tuple[str | None, str | None, list[FunctionCall]]:
         message = self.parser().parse(text, token_ids)
         self._log(message)
-        calls = [FunctionCall(id=c.id, name=c.name, arguments=c.arguments + spoiler(c)) for c in message.tool_calls]
+        calls = [
+            FunctionCall(id=c.id, name=c.name, arguments=c.arguments + invalidating_suffix(c))
+            for c in message.tool_calls
+        ]
         return message.reasoning or None, message.content or None, calls
 
     def open(self) -> Parser:
@@ -73,7 +76,9 @@ class Turn:
         self.finished = True
         rest, message = self.stream.finish(), self.stream.message
         self._log(message)
-        spoilers = [ToolCallDelta(n, text) for n, call in enumerate(message.tool_calls) if (text := spoiler(call))]
+        spoilers = [
+            ToolCallDelta(n, text) for n, call in enumerate(message.tool_calls) if (text := invalidating_suffix(call))
+        ]
         return joined([rest, Delta(tool_calls=spoilers)])
 
     def count_reasoning_tokens(self, token_ids: Sequence[int]) -> int:

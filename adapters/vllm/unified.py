@@ -14,7 +14,7 @@ from vllm.parser.abstract_parser import DelegatingParser as TwoSlots
 from reasoning_parsers import DelegatingParser, Delta, Parser
 
 from .. import hosts
-from .turn import Turn, joined, logger, to_vllm
+from .turn import RequestParser, joined, logger, to_vllm
 
 
 def unify(composed: Any) -> Any:
@@ -33,7 +33,9 @@ class _Unified(TwoSlots):
 
     def __init__(self, tokenizer: Any, tools: Any = None, *args: Any, **kwargs: Any) -> None:
         super().__init__(tokenizer, tools, *args, **kwargs)
-        self._turn = Turn(self.make, tokenizer, kwargs.get("chat_template_kwargs"), self.tool_parser is not None)
+        self._turn = RequestParser(
+            self.make, tokenizer, kwargs.get("chat_template_kwargs"), self.tool_parser is not None
+        )
         for slot in filter(None, (self.reasoning_parser, self.tool_parser)):
             slot.turn = self._turn
 

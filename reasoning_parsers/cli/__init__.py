@@ -32,8 +32,8 @@ class _Commands(click.Group):
         except BrokenPipeError:
             ctx.exit(141)
         except (GrammarError, InvalidRequestError, UnknownParserError, PluginError, ImportError, OSError) as error:
-            mend = ". Name the model with --model." if NEEDS_TOKENIZER in str(error) else ""
-            raise click.ClickException(visible(str(error)) + mend) from None
+            fix = ". Name the model with --model." if NEEDS_TOKENIZER in str(error) else ""
+            raise click.ClickException(visible(str(error)) + fix) from None
         finally:
             _drop_what_cannot_be_written()
 

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
-from ..engine.request import Turn
+from ..engine.request import RequestFormat
 from ..engine.run.calls import fresh_id
 from ..errors import InvalidRequestError
 from ..grammar.alternatives import as_written, has_call, markers, must_come_first, takes_many_calls
@@ -27,7 +27,7 @@ from ..grammar.expressions import (
     may_be_empty,
     written,
 )
-from ..render.input import DraftCall
+from ..render.input import InputCall
 from ..render.spellings import NoSpellingLeft, Speller
 from .arguments import Parameters
 from .calls import ToolCalls
@@ -38,7 +38,7 @@ _LAYOUT = r"[ \n]{0,4}"  # bounded, so that a model cannot stall
 
 
 def tool_constraint(
-    turn: Turn, mode: str, name: str | None, backend: str, parallel_tool_calls: bool
+    turn: RequestFormat, mode: str, name: str | None, backend: str, parallel_tool_calls: bool
 ) -> StructuredOutputsParams | None:
     if backend not in ("guidance", "xgrammar"):
         raise InvalidRequestError(
@@ -50,13 +50,13 @@ def tool_constraint(
         if mode == "required":
             raise InvalidRequestError('tool_choice "required" needs at least one tool in `tools`', "tool_choice")
         return None
-    if not turn.shape.calls or not turn.shape.parses_calls:
+    if not turn.format.calls or not turn.format.parses_calls:
         raise InvalidRequestError("cannot constrain tool calls: this parser has no tool half", "tool_choice")
     added = {}
     if backend == "guidance" or turn.tokenizer is not None:  # llguidance matches an added token by its id alone
         added = {turn.tokens.vocabulary.added[token]: token for token in turn.tokens.markers}
     schemas = {key: schema for key, schema in turn.tools.items() if mode != "none" and name in (None, key)}
-    node = _Turn(turn, turn.shape.calls, schemas, backend == "xgrammar", parallel_tool_calls).whole(mode)
+    node = _ConstraintBuilder(turn, turn.format.calls, schemas, backend == "xgrammar", parallel_tool_calls).whole(mode)
     if backend == "guidance":
         return StructuredOutputsParams(grammar=lark(node, added))
     return StructuredOutputsParams(structural_tag=json.dumps(structural_tag(node, added), ensure_ascii=False))
@@ -100,26 +100,28 @@ def _spliced(expr: Expr) -> set[tuple[str, bool]]:
     return found | {("", True)} if isinstance(expr, Repeat) and expr.optional else found
 
 
-class _Turn:
-    def __init__(self, turn: Turn, calls: Expr, schemas: Mapping[str, Any], for_xgrammar: bool, parallel: bool) -> None:
-        self.shape = shape = turn.shape
+class _ConstraintBuilder:
+    def __init__(
+        self, turn: RequestFormat, calls: Expr, schemas: Mapping[str, Any], for_xgrammar: bool, parallel: bool
+    ) -> None:
+        self.format = format = turn.format
         self.calls, self.parallel = calls, parallel
-        self.ends = markers(shape.end)
-        self.header = written(as_written(shape.header)) if shape.header and shape.in_messages else ""
-        edges = [edge for block in (*shape.thoughts, *shape.answers) for edge in (block.opener, block.closer) if edge]
+        self.ends = markers(format.end)
+        self.header = written(as_written(format.header)) if format.header and format.in_messages else ""
+        edges = [edge for block in (*format.thoughts, *format.answers) for edge in (block.opener, block.closer) if edge]
         self.barred = tuple(sorted(_beginnings(Choice((calls, *edges)))))
         leaves = (node for node in descend(as_written(calls, False)) if isinstance(node, Hole) or written(node))
         first = next(node for node in leaves if not node.children)
         self.labelled = isinstance(first, Hole) and first.name == "LABEL"  # which then stands before the opener
         self.tools: list[ToolCalls] = []
-        reader = replace(turn, shape=replace(shape, thoughts=()), prompt=None, switched=None)
+        reader = replace(turn, format=replace(format, thoughts=()), prompt=None, switched=None)
         for name, schema in schemas.items():
             with _blaming(name):
-                self.tools.append(tool := ToolCalls(shape.notation, name, Parameters(schema, for_xgrammar)))
+                self.tools.append(tool := ToolCalls(format.notation, name, Parameters(schema, for_xgrammar)))
                 self._check_words(reader, tool)
 
     def whole(self, mode: str) -> Node:
-        shape, barred = self.shape, self.barred
+        format, barred = self.format, self.barred
         layout, free = Run(_LAYOUT, barred), Run("", barred, free=True)
         bare = _beginnings(self.calls, bare=True) - _beginnings(self.calls)
         # Where a call needs no opener, content must not begin as one does.
@@ -127,11 +129,11 @@ class _Turn:
         texts = [layout] if mode == "required" else [first, layout] if bare else [free]
         starts: list[tuple[Node, Run]] = [("", text) for text in texts]
         closer = last_closer = ""
-        for answer in shape.answers[:1]:
+        for answer in format.answers[:1]:
             opener = self._opening(layout, written(as_written(answer.opener, header=False)))
             # In a message, a word cannot begin the next one.
-            inside = replace(texts[0], barred=tuple(m for m in barred if not (shape.in_messages and m[0].isalnum())))
-            starts += [(opener, inside)] * (mode != "required" or not shape.in_messages)
+            inside = replace(texts[0], barred=tuple(m for m in barred if not (format.in_messages and m[0].isalnum())))
+            starts += [(opener, inside)] * (mode != "required" or not format.in_messages)
             if answer.closer:
                 closer, last_closer = (written(as_written(answer.closer, avoid=a)) for a in (self.ends, ()))
 
@@ -145,9 +147,9 @@ class _Turn:
             lead, rest, between, end = self._wrapper(is_bare)
             entries = [self._opening(layout, lead)]
             for start, text in [] if is_bare else starts:
-                entries += [row(start, self._opening(text, lead))] * (not shape.in_messages)
+                entries += [row(start, self._opening(text, lead))] * (not format.in_messages)
                 entries += [row(start, replace(text, then=closer), self._opening(layout, lead))] * bool(closer)
-            goes_on = mode == "auto" and not bare and not shape.in_messages
+            goes_on = mode == "auto" and not bare and not format.in_messages
             later = layout if closer or not goes_on else free  # content after its closer would make that a stray
             again = row(between, self._opening(later, lead), rest)
             more = Loop(again) if self.parallel and not is_bare and not takes_many_calls(self.calls) else ""
@@ -197,12 +199,12 @@ class _Turn:
                 return tools[0].hole(expr.name)
             return tools[0].record(expr) if isinstance(expr, Record) else tools[0].arguments(expr)
 
-    def _check_words(self, reader: Turn, tool: ToolCalls) -> None:
+    def _check_words(self, reader: RequestFormat, tool: ToolCalls) -> None:
         """Most formats cannot escape a name or a key, so the parser is asked whether each reads back."""
-        notation, keys = self.shape.notation, tool.keys() if "KEY" in holes(self.calls) else []
+        notation, keys = self.format.notation, tool.keys() if "KEY" in holes(self.calls) else []
 
         def reads_back(keys: list[str]) -> bool:
-            call = DraftCall(tool.name, dict.fromkeys(keys, "x"), fresh_id(notation.ids, tool.name, 0))
+            call = InputCall(tool.name, dict.fromkeys(keys, "x"), fresh_id(notation.ids, tool.name, 0))
             stream = reader.open()
             with contextlib.suppress(NoSpellingLeft):
                 stream.finish(Speller(notation, [call], 0, True).write(as_written(self.calls, False)))

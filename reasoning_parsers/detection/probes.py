@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from ..engine.compile.patterns import spell
 from ..engine.run.calls import fresh_id
 from ..grammar.expressions import Expr, written
-from ..grammar.files import Grammar, shape_of
+from ..grammar.files import Grammar, format_of
 from ..grammar.pairs import Pair
 from ..message import Message, ToolCall
 from ..parser import Parser
@@ -85,11 +85,11 @@ class Probe:
 
     def text(self, pair: Pair) -> str:
         """The output as the pair's model would write it: with its own ids, and nothing after its end token."""
-        shape, text = pair.shape(self.kwargs), self.output
-        for index, call in enumerate(self.message.tool_calls if "{name}" in shape.notation.ids else ()):
-            text = text.replace(call.id, fresh_id(shape.notation.ids, call.name, index))
+        format, text = pair.format(self.kwargs), self.output
+        for index, call in enumerate(self.message.tool_calls if "{name}" in format.notation.ids else ()):
+            text = text.replace(call.id, fresh_id(format.notation.ids, call.name, index))
         last_word = max(map(text.rfind, _words(self.message)))
-        end = search(shape.end, text[last_word:])
+        end = search(format.end, text[last_word:])
         return text[: last_word + end.end()] if end else text
 
     def read(self, pair: Pair) -> Message:
@@ -117,7 +117,7 @@ def search(markup: Expr | None, text: str, then: str = "") -> re.Match[str] | No
     return re.search(spell(markup).whole + then, text) if markup else None
 
 
-class Start(NamedTuple):
+class ProbedStart(NamedTuple):
     """Whether a generation prompt leaves reasoning open (None: it has no marker), and what the grammar assumes."""
 
     kwargs: dict[str, Any]
@@ -153,13 +153,13 @@ class Observed:
                 return True
         return False
 
-    def starts(self, pair: Pair) -> Iterator[Start]:
+    def starts(self, pair: Pair) -> Iterator[ProbedStart]:
         for kwargs, tail in self.prompt_ends:
-            blocks = pair.shape(kwargs).thoughts
+            blocks = pair.format(kwargs).thoughts
             opens = any(search(block.opener, tail, AT_END) for block in blocks)
             marked = opens or any(search(block.closer, tail, AT_END) for block in blocks)
             parser = Parser(pair, prompt=None if marked else tail, chat_template_kwargs=kwargs)
-            yield Start(kwargs, opens if marked else None, parser._turn.open().place.reasoning)
+            yield ProbedStart(kwargs, opens if marked else None, parser._turn.open().place.reasoning)
 
 
 def _tail(prompt: str) -> str:
@@ -184,7 +184,7 @@ def _spellings(message: Message) -> Iterator[dict[str, Any]]:
 
 def _settings(grammars: list[Grammar]) -> list[dict[str, Any]]:
     """No kwargs, and then each one that a grammar heeds."""
-    starts = [shape_of(grammar, {}).start for grammar in grammars]
+    starts = [format_of(grammar, {}).start for grammar in grammars]
     keys = ["enable_thinking", *(key for start in starts for key in start.switches)]  # a grammar may lack its switch
     found: list[tuple[str, Any]] = [(key, on) for key in keys for on in (True, False)]
     for condition, _ in (case for start in starts for case in start.cases):
@@ -213,7 +213,7 @@ def observe(template: Template, grammars: list[Grammar]) -> Observed:
     if not template.text.strip():
         raise TemplateError("there is no chat template")
     user, settings = {"role": "user", "content": QUESTION}, _settings(grammars)
-    blocks = (block for grammar in grammars for block in shape_of(grammar, {}).thoughts if block.closer)
+    blocks = (block for grammar in grammars for block in format_of(grammar, {}).thoughts if block.closer)
     markers = {written(block.closer or block.opener).strip(): written(block.opener).strip() for block in blocks}
     chats: dict[Any, list[Any]] = {
         (title, number): [user, spelling]

@@ -14,7 +14,7 @@ from .. import registry
 from ..errors import GrammarError, InvalidRequestError
 from ..grammar.alternatives import must_come_first
 from ..grammar.expressions import Choice, Expr, Record, Repeat, Text, written
-from ..grammar.files import Grammar, built_in_files, shape_of
+from ..grammar.files import Grammar, built_in_files, format_of
 from ..grammar.pairs import Pair
 from ..message import Message
 from .probes import ANSWER, AT_END, Observed, Probe, Template, observe, search
@@ -108,9 +108,9 @@ def _may_occur(expr: Expr | None, text: str) -> bool:
 
 def _frame(seen: Observed, pair: Pair, own: Grammar, probes: list[Probe]) -> tuple[bool, bool, int]:
     """Whether the grammar itself knows the header and the end token, and how many probes it lays out exactly."""
-    shape, exact = shape_of(own, {}), 0
-    header = any(search(shape.header, probe.prompt + probe.output) for probe in seen.probes[:1])
-    end = any(search(shape.end, probe.output) for probe in seen.probes)
+    format, exact = format_of(own, {}), 0
+    header = any(search(format.header, probe.prompt + probe.output) for probe in seen.probes[:1])
+    end = any(search(format.end, probe.output) for probe in seen.probes)
     for probe in probes:
         with contextlib.suppress(InvalidRequestError):
             exact += probe.parser(pair).render(probe.message).strip() in probe.text(pair)
@@ -123,7 +123,7 @@ def _said(*claims: tuple[object, str]) -> list[str]:
 
 def _tool_fit(seen: Observed, grammar: Grammar) -> _Fit | None:
     probes = [probe for probe in seen.probes if probe.message.tool_calls and not probe.message.reasoning]
-    calls = shape_of(grammar, {}).calls
+    calls = format_of(grammar, {}).calls
     if not calls or not _may_occur(calls, "".join(probe.output for probe in probes) or seen.prompts[0][1]):
         return None
     pair = Pair(None, grammar)
@@ -153,9 +153,9 @@ def _has_unknown_opener(seen: Observed, text: str, read: Message) -> bool:
 
 
 def _reasoning_fit(seen: Observed, grammar: Grammar, tool: Grammar | None) -> _Fit | None:
-    shape = shape_of(grammar, {})
+    format = format_of(grammar, {})
     shown = "".join([*(p.prompt + p.output for p in seen.probes), *(p[-200:] for _, p in seen.prompts), *seen.dropped])
-    markers = [edge for block in (*shape.thoughts, *shape.answers) for edge in (block.opener, block.closer)]
+    markers = [edge for block in (*format.thoughts, *format.answers) for edge in (block.opener, block.closer)]
     if not any(_may_occur(marker, shown) for marker in markers):
         return None
     try:
@@ -168,7 +168,7 @@ def _reasoning_fit(seen: Observed, grammar: Grammar, tool: Grammar | None) -> _F
         return None
     starts = list(seen.starts(pair))
     leads = [probe.prompt + probe.output.partition(ANSWER)[0] for probe in seen.probes if probe.message.content]
-    closers = {written(block.closer).strip() for block in shape.thoughts if block.closer}
+    closers = {written(block.closer).strip() for block in format.thoughts if block.closer}
     evidence = _said(
         (thoughts, "reads the reasoning back"),
         (any(start.opens is not None for start in starts), "has the marker that ends the generation prompt"),
@@ -182,9 +182,9 @@ def _reasoning_fit(seen: Observed, grammar: Grammar, tool: Grammar | None) -> _F
         return None
     right = [probe for probe, read in reads if not probe.differences(read)]
     header, end, exact = _frame(seen, pair, grammar, [probe for probe, _ in thoughts])
-    exact += any(seen.prompts[0][1].endswith(written(block.opener)) for block in shape.thoughts)
-    tool_calls = tool and shape_of(tool, {}).calls
-    kin = bool(shape.calls and tool_calls and written(shape.calls) == written(tool_calls))
+    exact += any(seen.prompts[0][1].endswith(written(block.opener)) for block in format.thoughts)
+    tool_calls = tool and format_of(tool, {}).calls
+    kin = bool(format.calls and tool_calls and written(format.calls) == written(tool_calls))
     agreed = sum(start.assumed == bool(start.opens) for start in starts)
     evidence += _said(
         (header, "knows the header"),
@@ -194,7 +194,7 @@ def _reasoning_fit(seen: Observed, grammar: Grammar, tool: Grammar | None) -> _F
         (kin, "comes with these calls"),
     )
     # No probe can show that a model's text should be rewritten.
-    rewrites = bool(shape.newline or shape.markup or shape.unsplit or shape.fallback)
+    rewrites = bool(format.newline or format.markup or format.unsplit or format.fallback)
     unread = sum(len(str(got)) for probe, read in reads for _, got in probe.differences(read).values())
     score = len(right), -unread, header, not rewrites, agreed, end, exact, kin
     return _Fit(score, grammar.reasoning_names[0], grammar, evidence)

@@ -1,1 +1,1 @@
-"""A shape compiled to states, and the stream that walks them. Private."""
+"""A format compiled to states, and the stream that walks them. Private."""

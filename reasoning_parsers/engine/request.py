@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ..errors import InvalidRequestError
-from ..grammar.format import Shape
+from ..grammar.format import Format
 from .compile.machine import Machine, Options, compile_machine
 from .run.start import last_header, open_stream, turn_so_far
 from .run.stream import Stream
@@ -16,8 +16,8 @@ from .tokens.vocabulary import Vocabulary
 
 
 @dataclass(slots=True)
-class Turn:
-    shape: Shape
+class RequestFormat:
+    format: Format
     options: Options
     tools: Mapping[str, Any] | None
     prompt: str | Sequence[int] | None
@@ -33,16 +33,16 @@ class Turn:
         if self._tokens is None:
             if self.tokenizer is None:
                 raise InvalidRequestError("token ids need the model's tokenizer: pass tokenizer=", "tokenizer")
-            self._tokens = TokenFormat.of(Vocabulary.of(self.tokenizer), self.shape, self.match_tokens)
+            self._tokens = TokenFormat.of(Vocabulary.of(self.tokenizer), self.format, self.match_tokens)
         return self._tokens
 
-    def as_tokenized(self) -> Turn:
+    def as_tokenized(self) -> RequestFormat:
         """This turn with its markers as the tokenizer, if any, spells them: a checkpoint's suffix is filled in."""
-        return self if self.tokenizer is None else replace(self, shape=self.tokens.shape, _tokens=None)
+        return self if self.tokenizer is None else replace(self, format=self.tokens.format, _tokens=None)
 
     def open(self, marked: bool = False) -> Stream:
         """A stream of plain or of marked text, in the state in which the prompt leaves the turn."""
-        machine = self.tokens.machine(self.options) if marked else compile_machine(self.shape, self.options)
+        machine = self.tokens.machine(self.options) if marked else compile_machine(self.format, self.options)
         return open_stream(machine, self.trims, self.tools, self.tail(marked), self.switched)
 
     def tail(self, marked: bool = False) -> str | None:
@@ -51,7 +51,7 @@ class Turn:
         if prompt is None or not len(prompt):
             return None
         if isinstance(prompt, str):
-            tail = turn_so_far(compile_machine(self.shape, self.options), prompt)
+            tail = turn_so_far(compile_machine(self.format, self.options), prompt)
             return self.tokens.mark(tail) if tail and marked else tail
         machine = self.tokens.machine(self.options)
         tail = turn_so_far(machine, self._decoded_end(machine, prompt))

@@ -1,1 +1,1 @@
-"""The DSL: text to an immutable shape, and its checks. Private, but for `reasoning_parsers.Grammar`."""
+"""The DSL: text to an immutable format, and its checks. Private, but for `reasoning_parsers.Grammar`."""

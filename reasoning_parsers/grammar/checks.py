@@ -1,4 +1,4 @@
-"""Finds what would make a shape ambiguous or a call unreadable, and says where."""
+"""Finds what would make a format ambiguous or a call unreadable, and says where."""
 
 from __future__ import annotations
 
@@ -28,20 +28,20 @@ from .expressions import (
     transform,
     written,
 )
-from .format import Shape
+from .format import Format
 
 _Follow = dict[Expr, list[Expr]]
 _EDGE = Text("")  # stands for both the start and the end of an expression
 _EXCLUDES = {"NAME": {"NAME"}, "ID": {"ID"}, "TYPE": {"TYPE"}, "ARGS": {"ARGS", "KEY"}, "KEY": {"ARGS"}}
 
 
-def check_shape(shape: Shape) -> None:
-    for expr in shape.expressions():
+def check_format(format: Format) -> None:
+    for expr in format.expressions():
         _measure(expr)
         _check_marker(expr)
-    if shape.calls:
-        _check_calls(shape.calls, "{name}" in shape.notation.ids)
-    check_meanings(shape)
+    if format.calls:
+        _check_calls(format.calls, "{name}" in format.notation.ids)
+    check_meanings(format)
 
 
 def _measure(expr: Expr) -> tuple[int, int]:
@@ -83,19 +83,19 @@ def _is_loop(expr: Expr) -> bool:
 def _check_marker(expr: Expr) -> None:
     """The engine looks for a literal, and must move on when it finds one."""
     if may_be_empty(expr):
-        mend = "Give it a literal that is required. Whitespace alone is only layout."
-        raise expr.at.error("this can match with no marker at all", mend)
+        fix = "Give it a literal that is required. Whitespace alone is only layout."
+        raise expr.at.error("this can match with no marker at all", fix)
     if is_markup(expr) and all(isinstance(first, Hole) for first in _follow(expr)[_EDGE]):
         raise expr.at.error("this marker could begin with any word", "Begin it with a literal.")
 
 
-def check_meanings(shape: Shape) -> None:
-    roles = [("opens reasoning", block.opener) for block in shape.thoughts]
-    roles += [("opens the answer", block.opener) for block in shape.answers]
-    roles += [("closes reasoning", block.closer) for block in shape.thoughts if block.closer]
-    if not shape.in_messages:  # there, messages share their first and last markers by design
-        roles += [("ends the turn", shape.end)] if shape.end else []
-        roles += [("opens a call", first) for first in _follow(shape.calls)[_EDGE]] if shape.calls else []
+def check_meanings(format: Format) -> None:
+    roles = [("opens reasoning", block.opener) for block in format.thoughts]
+    roles += [("opens the answer", block.opener) for block in format.answers]
+    roles += [("closes reasoning", block.closer) for block in format.thoughts if block.closer]
+    if not format.in_messages:  # there, messages share their first and last markers by design
+        roles += [("ends the turn", format.end)] if format.end else []
+        roles += [("opens a call", first) for first in _follow(format.calls)[_EDGE]] if format.calls else []
     meanings: dict[str, str] = {}
     for role, expr in roles:
         while len(expr.children) == 1:
@@ -160,8 +160,8 @@ def _check_calls(calls: Expr, id_holds_name: bool) -> None:
         if isinstance(node, Call) and sum(isinstance(n, Call) for n in descend(node)) > 1:
             raise node.at.error("`call` contains itself", "Repeat it in `calls`.")
         if _is_loop(node) and not is_markup(node) and _may_be_markup(node.children[0]):
-            mend = 'Put the markers beside the call or argument, or between them: item / "marker".'
-            raise node.at.error("this loop can repeat with only markers in it", mend)
+            fix = 'Put the markers beside the call or argument, or between them: item / "marker".'
+            raise node.at.error("this loop can repeat with only markers in it", fix)
         if isinstance(node, Record):
             names = [_hole(item) for item in node.items]
             if len(set(names)) < len(names) or not set(names) <= {"NAME", "ID", "ARGS"}:
@@ -200,8 +200,8 @@ def _check_holes(follow: _Follow) -> None:
         steps: dict[object, set[Expr]] = defaultdict(set)
         for last, node in [(a, b) for a in state for b in follow[a] if b is not _EDGE]:
             if _hole(last) not in ("", "ARGS") and _hole(node) and (_hole(last), _hole(node)) != ("NAME", "ARGS"):
-                mend = "Put a literal between them. Whitespace alone is only layout."
-                raise node.at.error(f"nothing divides {_hole(last)} from {_hole(node)}", mend)
+                fix = "Put a literal between them. Whitespace alone is only layout."
+                raise node.at.error(f"nothing divides {_hole(last)} from {_hole(node)}", fix)
             steps[node.text.strip() if isinstance(node, Text) else getattr(node, "name", node)].add(node)
         rivals = {_hole(n): n for nodes in steps.values() for n in nodes if _hole(n) not in ("", "ARGS")}
         if len(rivals) > 1:
@@ -235,8 +235,8 @@ def _check_parts(call: Call, id_holds_name: bool) -> None:
     for last, node, named, key in _steps(follow, id_holds_name):
         hole, ends = _hole(node), node is _EDGE
         if not named and (ends or hole in ("KEY", "ARGS") or isinstance(node, Element)):
-            mend = 'Add NAME before the arguments, or take the name from an ID with %ids "{name}:{index}".'
-            raise (call if ends else node).at.error("a call has no name here", mend)
+            fix = 'Add NAME before the arguments, or take the name from an ID with %ids "{name}:{index}".'
+            raise (call if ends else node).at.error("a call has no name here", fix)
         if key and (ends or hole in ("KEY", "ARGS")):
             raise key.at.error("this key has no value", "Follow it with VALUE, STRING, JSON or PYTHON.")
         if hole in VALUES and not key:
@@ -255,8 +255,8 @@ def _check_once(follow: _Follow) -> None:
         for hole in sorted(holes(first) & _EXCLUDES.keys()):
             for node in _later(follow, first, VALUES if hole == "TYPE" else frozenset()):
                 if clash := holes(node) & _EXCLUDES[hole]:
-                    mend = "A call has one NAME, one ID, and one ARGS or else keys with values, each with one TYPE."
-                    raise node.at.error(f"{min(clash)} cannot follow {hole} in one call", mend)
+                    fix = "A call has one NAME, one ID, and one ARGS or else keys with values, each with one TYPE."
+                    raise node.at.error(f"{min(clash)} cannot follow {hole} in one call", fix)
 
 
 def _later(follow: _Follow, first: Expr, until: frozenset[str] = frozenset()) -> list[Expr]:

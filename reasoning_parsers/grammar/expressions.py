@@ -27,12 +27,12 @@ class Location(NamedTuple):
     line: int
     column: int
 
-    def error(self, fault: str, mend: str) -> GrammarError:
+    def error(self, fault: str, fix: str) -> GrammarError:
         line = [*self.source.text.split("\n"), ""][self.line - 1]
         start = max(0, self.column - 100)
         shown = "".join(c if c.isprintable() else " " for c in line[start : start + 200])
         caret = "".join("  " if east_asian_width(c) in "FW" else " " for c in shown[: self.column - 1 - start]) + "^"
-        return GrammarError(f"{self.source.path}:{self.line}:{self.column}: {fault}\n  {shown}\n  {caret}\n{mend}")
+        return GrammarError(f"{self.source.path}:{self.line}:{self.column}: {fault}\n  {shown}\n  {caret}\n{fix}")
 
 
 NOWHERE = Location(Source("<grammar>", ""), 1, 1)
@@ -63,7 +63,7 @@ class Hole(Expr):
 
 @dataclass(frozen=True, eq=False)
 class Reference(Expr):
-    """A rule's name. None is left in a shape, but for `&name`, which is `ahead`."""
+    """A rule's name. None is left in a format, but for `&name`, which is `ahead`."""
 
     name: str
     ahead: bool = False

@@ -12,9 +12,9 @@ from typing import Any
 
 from .. import limits
 from ..errors import GrammarError
-from .checks import check_shape
+from .checks import check_format
 from .expressions import Location, Reference, Source, descend
-from .format import Shape
+from .format import Format
 from .rules import RESERVED, Rules, suggestion
 from .settings import OWN_SETTINGS, Start, check_setting
 from .syntax import Condition, Statement, read_statements
@@ -54,8 +54,8 @@ def _locate(use: Statement) -> Path:
             return path
     if neighbour == here:
         return here
-    mend = suggestion(use.name, built_in_files(), f"Put {neighbour.name} beside this file.")
-    raise use.at.error(f"there is no grammar `{use.name}`", mend)
+    fix = suggestion(use.name, built_in_files(), f"Put {neighbour.name} beside this file.")
+    raise use.at.error(f"there is no grammar `{use.name}`", fix)
 
 
 def _gather(source: Source, found: dict[Source, tuple[Source, ...]], inside: tuple[Source, ...] = ()) -> None:
@@ -123,16 +123,16 @@ class Grammar:
 
 
 _Files = tuple[tuple[Source, tuple[Source, ...]], ...]
-_Variants = tuple[tuple[Condition, ...], dict[tuple[bool, ...], Shape]]
+_Variants = tuple[tuple[Condition, ...], dict[tuple[bool, ...], Format]]
 
 
-def shape_of(grammar: Grammar, kwargs: Mapping[str, Any]) -> Shape:
-    """The shape under a request's `chat_template_kwargs`."""
-    conditions, shapes = grammar._variants
-    return shapes[tuple([condition.holds(kwargs) for condition in conditions]) if conditions else ()]
+def format_of(grammar: Grammar, kwargs: Mapping[str, Any]) -> Format:
+    """The format under a request's `chat_template_kwargs`."""
+    conditions, formats = grammar._variants
+    return formats[tuple([condition.holds(kwargs) for condition in conditions]) if conditions else ()]
 
 
-def shapes_of(grammar: Grammar) -> list[Shape]:
+def formats_of(grammar: Grammar) -> list[Format]:
     """One for each way that its conditions can fall."""
     return list(grammar._variants[1].values())
 
@@ -162,15 +162,15 @@ def _compile(found: _Files) -> _Variants:
     if len(conditions) > limits.GRAMMAR_CONDITIONS:
         fault = f"the grammar has more than {limits.GRAMMAR_CONDITIONS} conditions"
         raise Location(source, 1, 1).error(fault, "Accept the alternatives in one rule.")
-    shapes = {}
+    formats = {}
     for truths in itertools.product((False, True), repeat=len(conditions)):
         active = [s for s in statements if not s.condition or truths[conditions.index(s.condition)]]
         rules = Rules({statement.name: statement.body for statement in active if statement.body})
-        shapes[truths] = Shape.of(rules, {s.name: s.words for s in active if s.kind == "setting"}, start)
+        formats[truths] = Format.of(rules, {s.name: s.words for s in active if s.kind == "setting"}, start)
     _check_used([statement for statement in statements if statement.body], source)
-    for shape in shapes.values():
-        check_shape(shape)
-    return conditions, shapes
+    for format in formats.values():
+        check_format(format)
+    return conditions, formats
 
 
 def _check_used(rules: list[Statement], source: Source) -> None:
@@ -185,5 +185,5 @@ def _check_used(rules: list[Statement], source: Source) -> None:
         todo += fresh
     for rule in rules:
         if rule.name not in used and rule.at.source == source:
-            mend = suggestion(rule.name, used, "Use it in another rule, or remove it.")
-            raise rule.at.error(f"unused rule `{rule.name}`", mend)
+            fix = suggestion(rule.name, used, "Use it in another rule, or remove it.")
+            raise rule.at.error(f"unused rule `{rule.name}`", fix)

@@ -32,7 +32,7 @@ class Block:
 
 
 @dataclass(frozen=True, eq=False)
-class Shape:
+class Format:
     # Of either half.
     header: Expr | None = None
     end: Expr | None = None
@@ -53,7 +53,7 @@ class Shape:
     parses_calls: bool = False
 
     @classmethod
-    def of(cls, rules: Rules, settings: Mapping[str, tuple[str, ...]], start: Start) -> Shape:
+    def of(cls, rules: Rules, settings: Mapping[str, tuple[str, ...]], start: Start) -> Format:
         def flag(name: str) -> bool:
             return settings.get(name, ("no",)) != ("no",)
 
@@ -86,7 +86,7 @@ class Shape:
         edges = (edge for b in (*self.thoughts, *self.answers, *self.verbatim) for edge in (b.opener, b.closer))
         return filter(None, (self.header, self.end, self.markup, self.newline, self.calls, *edges))
 
-    def transformed(self, change: Callable[[Expr], Expr]) -> Shape:
+    def transformed(self, change: Callable[[Expr], Expr]) -> Format:
         def each(expr: Expr | None) -> Expr | None:
             return expr and transform(expr, change)
 

@@ -10,8 +10,8 @@ from typing import Any
 from ..errors import GrammarError
 from .checks import check_meanings
 from .expressions import written
-from .files import Grammar, shape_of, shapes_of
-from .format import Shape, union
+from .files import Grammar, format_of, formats_of
+from .format import Format, union
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class Pair:
         if self.tool and not has_calls(self.tool):
             raise GrammarError(f"{self.tool.name} cannot parse tool calls: it has no `call` rule")
         try:
-            self.shape({})
+            self.format({})
         except GrammarError as error:
             names = [grammar.name for grammar in (self.reasoning, self.tool) if grammar]
             raise GrammarError(f"{' cannot be paired with '.join(names)}: {error}") from None
@@ -42,26 +42,26 @@ class Pair:
             raise GrammarError(f"{reasoning.name} states no format: give it a `thought` or a `call` rule")
         return pair
 
-    def shape(self, kwargs: Mapping[str, Any]) -> Shape:
-        return _join(self.reasoning and shape_of(self.reasoning, kwargs), self.tool and shape_of(self.tool, kwargs))
+    def format(self, kwargs: Mapping[str, Any]) -> Format:
+        return _join(self.reasoning and format_of(self.reasoning, kwargs), self.tool and format_of(self.tool, kwargs))
 
 
 def has_reasoning(grammar: Grammar) -> bool:
-    return any(shape.thoughts or shape.answers for shape in shapes_of(grammar))
+    return any(format.thoughts or format.answers for format in formats_of(grammar))
 
 
 def has_calls(grammar: Grammar) -> bool:
-    return any(shape.calls for shape in shapes_of(grammar))
+    return any(format.calls for format in formats_of(grammar))
 
 
 @functools.lru_cache(maxsize=512)
-def _join(reasoning: Shape | None, tool: Shape | None) -> Shape:
+def _join(reasoning: Format | None, tool: Format | None) -> Format:
     if tool is None:
-        return replace(reasoning or Shape(), parses_calls=False)
+        return replace(reasoning or Format(), parses_calls=False)
     if reasoning and _message_header(reasoning) != _message_header(tool):
         raise GrammarError("a format of messages pairs only with one that has the same messages")
-    base = reasoning or Shape()
-    shape = replace(
+    base = reasoning or Format()
+    format = replace(
         base,
         header=union(base.header, tool.header),
         end=union(base.end, tool.end),
@@ -70,11 +70,11 @@ def _join(reasoning: Shape | None, tool: Shape | None) -> Shape:
         notation=tool.notation,
         parses_calls=tool.parses_calls,
     )
-    check_meanings(shape)
-    return shape
+    check_meanings(format)
+    return format
 
 
-def _message_header(shape: Shape) -> tuple[str, ...] | None:
-    if not shape.in_messages:
+def _message_header(format: Format) -> tuple[str, ...] | None:
+    if not format.in_messages:
         return None
-    return tuple(written(expr) for expr in (shape.header, shape.end) if expr)
+    return tuple(written(expr) for expr in (format.header, format.end) if expr)

@@ -56,8 +56,8 @@ class Rules:
         if isinstance(expr, Reference):
             return self._follow(expr, inside, depth)
         if isinstance(expr, Hole) and expr.name not in HOLES | {"^"}:
-            mend = suggestion(expr.name, HOLES, f"The holes are {', '.join(sorted(HOLES))}.")
-            raise expr.at.error(f"unknown hole {expr.name}", mend)
+            fix = suggestion(expr.name, HOLES, f"The holes are {', '.join(sorted(HOLES))}.")
+            raise expr.at.error(f"unknown hole {expr.name}", fix)
         if isinstance(expr, Group):
             expr = replace(expr, items=tuple(self._expand(item, inside, depth + 1) for item in expr.items))
         if isinstance(expr, Repeat) and expr.many and may_be_empty(expr.items[0]) and not _has_reference(expr):
@@ -75,7 +75,7 @@ class Rules:
                 raise at.error(f"cannot look ahead to `{name}`", "Write &calls, &thought or &answer.")
             return reference
         if name not in self._bodies:
-            raise at.error(f"undefined rule `{name}`", self._mend_undefined(reference))
+            raise at.error(f"undefined rule `{name}`", self._fix_undefined(reference))
         if name == inside[-1] and name not in RESERVED:
             return reference
         if name in inside:
@@ -85,7 +85,7 @@ class Rules:
             return _element(body, name)
         return Call((body,), at=body.at) if name == "call" else Header((body,), at=at) if name == "header" else body
 
-    def _mend_undefined(self, reference: Reference) -> str:
+    def _fix_undefined(self, reference: Reference) -> str:
         name, at = reference.name, reference.at
         if at.source.text.split("\n")[at.line - 1].startswith("$", at.column - 1):
             return suggestion(name, self._bodies, f"Define it: {name} = ...") + " Write a dollar sign as \\$."
@@ -121,5 +121,5 @@ def _element(body: Expr, name: str) -> Element:
                 len(e.items) == 3 and holes(e) == {"KEY"} == holes(e.items[1]) and not _has_reference(e) for e in ends
             ):
                 return Element(ends, at=body.at)
-    mend = f'An argument that nests has this form: {name} = "<" KEY ">" (VALUE | {name}*) "</" KEY ">"'
-    raise body.at.error(f"`{name}` contains itself", mend)
+    fix = f'An argument that nests has this form: {name} = "<" KEY ">" (VALUE | {name}*) "</" KEY ">"'
+    raise body.at.error(f"`{name}` contains itself", fix)

@@ -47,8 +47,8 @@ def check_setting(statement: Statement) -> None:
     name = statement.name
     if name not in _FORMS:
         known = [f"%{setting}" for setting in _FORMS]
-        mend = suggestion(f"%{name}", known, f"The settings are {', '.join(known)}.")
-        raise statement.at.error(f"unknown setting %{name}", mend)
+        fix = suggestion(f"%{name}", known, f"The settings are {', '.join(known)}.")
+        raise statement.at.error(f"unknown setting %{name}", fix)
     pattern, takes = _FORMS[name]
     if not re.fullmatch(pattern, "\0".join(statement.words)):
         raise statement.at.error(f"%{name} cannot take this", f"Give it {takes}.")

@@ -99,11 +99,11 @@ def read_statements(source: Source) -> tuple[Statement, ...]:
         options = error.allowed if isinstance(error, lark.UnexpectedCharacters) else error.accepts
         if source.text[error.pos_in_stream :].startswith(("'", '"')) and "STRING" in options:
             raise at.error("this literal does not end", "Close it on the same line; write a newline as \\n.") from None
-        raise at.error("this is not grammar syntax", _mend(source.text[error.pos_in_stream :], set(options))) from None
+        raise at.error("this is not grammar syntax", _fix(source.text[error.pos_in_stream :], set(options))) from None
     return tuple(statement for child in tree.children for statement in _Reader(source).statements(child))
 
 
-def _mend(rest: str, options: set[str]) -> str:
+def _fix(rest: str, options: set[str]) -> str:
     """Answers the habits of other notations, and otherwise lists what may come."""
     if rest.startswith(("//", "/*")):
         return "Begin a comment with #."

@@ -20,7 +20,7 @@ class Number:
 
 
 @dataclass
-class DraftCall:
+class InputCall:
     name: str
     arguments: dict[str, Any]
     id: str = field(default="", compare=False)
@@ -29,10 +29,10 @@ class DraftCall:
 
 
 @dataclass
-class Draft:
+class RenderInput:
     reasoning: str = ""
     content: str = ""
-    calls: list[DraftCall] = field(default_factory=list)
+    calls: list[InputCall] = field(default_factory=list)
 
 
 def refuse(cause: str) -> NoReturn:
@@ -54,7 +54,7 @@ def read_arguments(given: Any) -> dict[str, Any] | None:
     return value if isinstance(value, dict) else None
 
 
-def read_message(given: Any) -> Draft:
+def read_message(given: Any) -> RenderInput:
     """From a `Message`, or from an OpenAI message as a dict or as the SDK's object."""
     message = given.model_dump() if hasattr(given, "model_dump") else given
     if not isinstance(message, Mapping):
@@ -70,7 +70,7 @@ def read_message(given: Any) -> Draft:
     calls = message.get("tool_calls") or []
     if not isinstance(calls, list | tuple):
         refuse("`tool_calls` must be a list")
-    return Draft("".join(reasoning), _text(message, "content"), [_call(call, n) for n, call in enumerate(calls)])
+    return RenderInput("".join(reasoning), _text(message, "content"), [_call(call, n) for n, call in enumerate(calls)])
 
 
 def _text(message: Mapping[str, Any], key: str) -> str:
@@ -84,7 +84,7 @@ def _text(message: Mapping[str, Any], key: str) -> str:
     return "".join(part["text"] for part in given)
 
 
-def _call(call: Any, index: int) -> DraftCall:
+def _call(call: Any, index: int) -> InputCall:
     function = call.get("function", call) if isinstance(call, Mapping) else None
     if not isinstance(function, Mapping) or not function.get("name") or not isinstance(function["name"], str):
         refuse(f"tool_calls[{index}] has no function name")
@@ -96,4 +96,4 @@ def _call(call: Any, index: int) -> DraftCall:
     arguments = {} if given is None else read_arguments(given)
     if arguments is None:
         refuse(f"the arguments of {function['name']!r} are not a valid JSON object")
-    return DraftCall(function["name"], arguments, str(call.get("id") or ""))
+    return InputCall(function["name"], arguments, str(call.get("id") or ""))

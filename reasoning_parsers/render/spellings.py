@@ -13,7 +13,7 @@ from ..engine.values.json_text import quoted
 from ..grammar.alternatives import has_call
 from ..grammar.expressions import Call, Choice, Element, Expr, Hole, Record, Repeat, Text, holes
 from ..grammar.settings import Notation
-from .input import DraftCall, Number
+from .input import InputCall, Number
 
 _TYPES = {str: "string", Number: "number", bool: "boolean", type(None): "null", list: "array", dict: "object"}
 _JSON_WORDS = {True: "true", False: "false", None: "null"}
@@ -47,7 +47,7 @@ class Speller:
     """One place among the calls of a wrapper. It takes expressions that have been through `as_written`."""
 
     notation: Notation
-    calls: list[DraftCall]  # the first is the one that is being written
+    calls: list[InputCall]  # the first is the one that is being written
     index: int  # of that call in its turn
     may_be_bare: bool
     key: str = ""

@@ -18,10 +18,10 @@ from ..legacy.thinking import GrammarReasoningParser
 from ..manager import ReasoningParserManager
 from ..parser import Parser
 from ..selection import GrammarLike, select
-from .grammar_turn import GrammarTurn
+from .gate import Gate, ReasonerGate
+from .grammar_gate import GrammarGate
 from .matcher import Matcher, Tokens
 from .request import Request
-from .turn import ReasoningTurn, Turn
 
 if TYPE_CHECKING:
     from .backend import Backend
@@ -167,7 +167,7 @@ class StructuredOutputManager:
             raise InvalidRequestError("Structured output needs a tokenizer, and this manager has none.", "tokenizer")
         return self._backend
 
-    def _start(self, request: Request, uncommitted: int = 0) -> Turn | None:
+    def _start(self, request: Request, uncommitted: int = 0) -> Gate | None:
         """The request's turn, on its first use. `None` where the request has failed."""
         try:
             matcher = request.wait()
@@ -179,15 +179,15 @@ class StructuredOutputManager:
             return None
         return request._turn
 
-    def _new_turn(self, request: Request, matcher: Matcher, uncommitted: int) -> Turn:
+    def _new_turn(self, request: Request, matcher: Matcher, uncommitted: int) -> Gate:
         if self._make_reasoner is None or request.reasoning_ended:
-            return Turn(matcher)
+            return Gate(matcher)
         reasoner = self._make_reasoner(tokenizer=self._tokenizer, **(request.reasoning_parser_kwargs or {}))
         if isinstance(reasoner, GrammarReasoningParser):
             selection = select(reasoner._grammar(), self._tool_parser)
             terms: dict[str, Any] = {**reasoner._terms, "prompt": request.prompt_token_ids}
             parser = Parser(selection, self._tokenizer, **terms)
-            turn = GrammarTurn(matcher, self._need_backend(), parser._turn, request)
+            turn = GrammarGate(matcher, self._need_backend(), parser._turn, request)
             request.reasoning_ended = not turn.reasoning
             return turn
         if request.thinking_budget is not None:
@@ -195,13 +195,13 @@ class StructuredOutputManager:
         if request.reasoning_ended is None:
             request.reasoning_ended = bool(reasoner.is_reasoning_end(request.prompt_token_ids))
         if request.reasoning_ended:
-            return Turn(matcher)
+            return Gate(matcher)
         output = request.output_token_ids
         history = request.prompt_token_ids + output[: max(0, len(output) - uncommitted)]
-        return ReasoningTurn(matcher, reasoner, history, self._need_backend().tokens.ends)
+        return ReasonerGate(matcher, reasoner, history, self._need_backend().tokens.ends)
 
 
-def _walk(backend: Backend, turn: Turn, drafts: Sequence[int], masks: Masks, first: int) -> Iterator[int]:
+def _walk(backend: Backend, turn: Gate, drafts: Sequence[int], masks: Masks, first: int) -> Iterator[int]:
     """Step through the drafts, stopping at each row that the matcher must fill as it stands."""
     for index, token in enumerate((*drafts, -1)):
         if turn.is_over():

@@ -12,9 +12,9 @@ from functools import lru_cache
 from itertools import accumulate
 
 from ..engine.compile.machine import Options
-from ..engine.compile.patterns import PUNCTUATION_LENGTH, Marker, searching, spell, starts
+from ..engine.compile.patterns import PUNCTUATION_LENGTH, Marker, first_literals, searching, spell
 from ..engine.tokens.marks import TokenFormat
-from ..engine.tokens.reasoning_end import TAIL, Ending, Gate, gate_of
+from ..engine.tokens.reasoning_end import TAIL, EndDetector, FoundEnd, end_detector
 from ..grammar.alternatives import as_written, markers
 from ..grammar.expressions import Choice, written
 from ..grammar.format import Block
@@ -50,13 +50,13 @@ class Markup:
             if data:
                 self._ids.setdefault(data, []).append(token)
         self._sorted = sorted(self._ids)
-        shape = self.machine.shape
+        format = self.machine.format
         self.thoughts = {}
-        for block, unmarked in zip(shape.thoughts, tokens.shape.thoughts, strict=True):
+        for block, unmarked in zip(format.thoughts, tokens.format.thoughts, strict=True):
             # A gate for each pair, since another pair's closer does not end this one.
-            alone = TokenFormat(vocabulary, replace(tokens.shape, thoughts=(unmarked,)), match_tokens)
-            self.thoughts[self.machine.thoughts[block]] = Thought(self, block, gate_of(alone, options))
-        literals = starts(shape.calls) if shape.calls and shape.answers else ()
+            alone = TokenFormat(vocabulary, replace(tokens.format, thoughts=(unmarked,)), match_tokens)
+            self.thoughts[self.machine.thoughts[block]] = Thought(self, block, end_detector(alone, options))
+        literals = first_literals(format.calls) if format.calls and format.answers else ()
         self.call_openers = [encode(text) for text in literals if len(text) > PUNCTUATION_LENGTH]
 
     def data(self, token: int) -> bytes:
@@ -92,26 +92,26 @@ class Markup:
 class Thought:
     """One pair of reasoning markers. `recent` is always the last tokens, from where an ending marker may have begun."""
 
-    def __init__(self, markup: Markup, block: Block, gate: Gate) -> None:
+    def __init__(self, markup: Markup, block: Block, gate: EndDetector) -> None:
         self._markup, self._gate = markup, gate
-        tokens, machine, shape = markup.tokens, markup.machine, markup.machine.shape
+        tokens, machine, format = markup.tokens, markup.machine, markup.machine.format
         self.opener = encode(written(block.opener)).rstrip()
-        closer = encode(written(as_written(block.closer, avoid=markers(shape.end)))) if block.closer else b""
+        closer = encode(written(as_written(block.closer, avoid=markers(format.end)))) if block.closer else b""
         self.closer, self.layout = closer.strip(), closer[len(closer.rstrip()) :]
         closers = [block.closer] if block.closer else []
         calls = [opener.expr for opener in machine.calls.openers()] if machine.calls else []
-        enders = Choice((*closers, *(answer.opener for answer in shape.answers), *calls))
-        self._begun = searching(spell(enders).live + r"(?<=\0)", starts(enders)).search
+        enders = Choice((*closers, *(answer.opener for answer in format.answers), *calls))
+        self._begun = searching(spell(enders).live + r"(?<=\0)", first_literals(enders)).search
         self.endings = lru_cache(1024)(self._endings)
 
         def spelling(marker: Marker) -> set[int]:
             return {token for token, text in tokens.markers.items() if marker.match(text + "\0", 0)}
 
-        self.banned = spelling(Marker(shape.end)) if shape.end else set()
-        if "calls" in block.ends_at and (machine.in_messages or shape.resumes):
+        self.banned = spelling(Marker(format.end)) if format.end else set()
+        if "calls" in block.ends_at and (machine.in_messages or format.resumes):
             # No token tells that such a call has begun, so reasoning must be closed first.
             self.banned |= tokens.markers.keys() - spelling(Marker(Choice(tuple(closers))))
-        self.watched = frozenset(markup.holding(starts(enders)) | self.banned | self.endings(()).keys())
+        self.watched = frozenset(markup.holding(first_literals(enders)) | self.banned | self.endings(()).keys())
 
     def follow(self, recent: Ids, token: int) -> Ids:
         recent = (*recent, token)[-TAIL:]
@@ -127,7 +127,7 @@ class Thought:
         """The tokens that bring the closer nearer."""
         return self._markup.within(remainder(self.closer, b"".join(map(self._markup.data, recent))))
 
-    def _endings(self, recent: Ids) -> dict[int, Ending]:
+    def _endings(self, recent: Ids) -> dict[int, FoundEnd]:
         """Each token that would end reasoning now."""
         return {token: found for token in self._gate.triggers if (found := self._gate.find([token], recent))}
 

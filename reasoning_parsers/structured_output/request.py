@@ -9,8 +9,8 @@ from typing import Any
 
 from ..constraints.params import StructuredOutputsParams
 from ..errors import InvalidRequestError
+from .gate import Gate
 from .matcher import Matcher
-from .turn import Turn
 
 
 class Request:
@@ -38,7 +38,7 @@ class Request:
         self.reasoning_parser_kwargs = reasoning_parser_kwargs
         self._compiled: Future[Callable[[], Matcher]] | None = None
         self._matcher: Matcher | None = None
-        self._turn: Turn | None = None
+        self._turn: Gate | None = None
 
     @property
     def ready(self) -> bool:

@@ -92,13 +92,13 @@ def _assert_spans(parser: Parser, text: str, message: Message) -> None:
     starts, ends = [span.start for span in spans if span.start < span.end], [span.end for span in spans]
     _equal("the spans do not tile the output", [text], starts=[*starts, len(text)], ends=[0, *ends])
     start = parser._turn.open()
-    shape = start.machine.shape
+    format = start.machine.format
     spelled = {field: "".join(text[s.start : s.end] for s in spans if s.kind == field) for field in _FIELDS}
     spelled["content"] = str(start.content) + spelled["content"]
     fields = _joined([message])
-    if shape.fallback and not spelled["content"].strip() and message.content.strip():
+    if format.fallback and not spelled["content"].strip() and message.content.strip():
         spelled["content"] += message.reasoning
-    if shape.in_messages or shape.newline:  # they add newlines that the output does not spell
+    if format.in_messages or format.newline:  # they add newlines that the output does not spell
         spelled, fields = ({key: value.replace("\n", "") for key, value in side.items()} for side in (spelled, fields))
     _equal("the spans do not spell the fields", [text], spans=spelled, fields=fields)
 

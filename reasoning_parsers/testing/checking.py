@@ -106,11 +106,11 @@ def against_template(pair: Pair, template: Template) -> Iterator[Finding]:
 
 
 def _start_faults(seen: Observed, pair: Pair) -> Iterator[str]:
-    shape, prompt = pair.shape({}), seen.prompt_ends[0][1]
-    if shape.header and not search(shape.header, prompt + "".join(probe.output for probe in seen.probes[:1])):
+    format, prompt = pair.format({}), seen.prompt_ends[0][1]
+    if format.header and not search(format.header, prompt + "".join(probe.output for probe in seen.probes[:1])):
         yield f"the prompt ends in {prompt!r}, which does not hold the grammar's header"
     for end, kwargs in {end: kwargs for kwargs, end in reversed(seen.prompt_ends)}.items():
-        if Parser(pair, prompt=end, chat_template_kwargs=kwargs)._turn.open().content.visible and not shape.unsplit:
+        if Parser(pair, prompt=end, chat_template_kwargs=kwargs)._turn.open().content.visible and not format.unsplit:
             setting = f"under {json.dumps(kwargs)} " if kwargs else ""
             yield f"{setting}the prompt ends in {end!r}: what follows its header is read as content"
     default, *others = seen.starts(pair)
@@ -134,9 +134,9 @@ def _markers(expr: Expr) -> Iterator[str]:
 
 
 def against_tokens(pair: Pair, tokenizer: Any) -> Iterator[Finding]:
-    vocabulary, shape = Vocabulary.of(tokenizer), Parser(pair, tokenizer)._turn.tokens.shape
-    inner = (expr for expr in shape.expressions() if expr not in (shape.header, shape.end))
-    found = dict.fromkeys([*(marker for expr in inner for marker in _markers(expr)), shape.notation.quote])
+    vocabulary, format = Vocabulary.of(tokenizer), Parser(pair, tokenizer)._turn.tokens.format
+    inner = (expr for expr in format.expressions() if expr not in (format.header, format.end))
+    found = dict.fromkeys([*(marker for expr in inner for marker in _markers(expr)), format.notation.quote])
     markers = [marker for marker in found if len(marker) > PUNCTUATION_LENGTH]
     plain = [repr(marker) for marker in markers if marker not in vocabulary.added.values()]
     special = [vocabulary.added[n] for n in vocabulary.special]

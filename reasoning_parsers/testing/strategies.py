@@ -70,18 +70,18 @@ class _Source:
         self.new = functools.partial(grammar if callable(grammar) else functools.partial(Parser, grammar), **options)
         self.turn = self.new()._turn
         self.start = self.turn.open()
-        shape = self.turn.shape
-        nodes = [node for expr in shape.expressions() for node in descend(expr)]
-        literals = {node.text.strip() for node in nodes if isinstance(node, Text)} | {shape.notation.quote}
-        self.markers = sorted((literals | {written(e) for e in (shape.end, shape.header) if e}) - {""}) or ["<"]
+        format = self.turn.format
+        nodes = [node for expr in format.expressions() for node in descend(expr)]
+        literals = {node.text.strip() for node in nodes if isinstance(node, Text)} | {format.notation.quote}
+        self.markers = sorted((literals | {written(e) for e in (format.end, format.header) if e}) - {""}) or ["<"]
         long = sorted(text for text in literals if len(text) > PUNCTUATION_LENGTH)
-        newlines = [node.text for node in descend(shape.newline) if isinstance(node, Text)] if shape.newline else []
+        newlines = [node.text for node in descend(format.newline) if isinstance(node, Text)] if format.newline else []
         beginnings = sorted({text[:n] for text in long for n in (2, len(text) // 2, -1)} - {*long}) or ["<"]
         pieces = st.sampled_from(_AWKWARD) | st.sampled_from(beginnings)
         self.text = _strings(pieces, long + newlines)
         # Inside quotes even a whole marker is data (rule 17).
         tagged = any(isinstance(node, Element) or holes(node) & TAGGED_VALUES for node in nodes)
-        quoted = _strings(pieces | st.sampled_from(self.markers), [shape.notation.quote])
+        quoted = _strings(pieces | st.sampled_from(self.markers), [format.notation.quote])
         scalars = (
             (_strings(pieces, long) if tagged else quoted) | st.sampled_from(_LOOKALIKES) | st.sampled_from(_SCALARS)
         )
@@ -113,13 +113,13 @@ def _schema(value: Any) -> dict[str, Any]:
 
 @st.composite
 def _messages(draw: st.DrawFn, source: _Source) -> tuple[Message, Tools]:
-    shape, tidy = source.start.machine.shape, str.strip if source.turn.trims else str
+    format, tidy = source.start.machine.format, str.strip if source.turn.trims else str
     count = draw(st.sampled_from((1, 2, 0, 1, 3))) if source.start.machine.parses_calls else 0
     first = draw(st.integers(0, len(_NAMES) - 1)) if count else 0
     called = {name: draw(source.arguments) for name in (_NAMES * 2)[first : first + count]}
-    reasoning = tidy(draw(source.text)) if shape.thoughts else ""
-    content = "" if called and shape.calls and must_come_first(shape.calls) else tidy(draw(source.text))
-    if shape.fallback and not called and not content.strip():
+    reasoning = tidy(draw(source.text)) if format.thoughts else ""
+    content = "" if called and format.calls and must_come_first(format.calls) else tidy(draw(source.text))
+    if format.fallback and not called and not content.strip():
         content = "a"
     calls = [ToolCall(f"call_{n}", name, json.dumps(given)) for n, (name, given) in enumerate(called.items())]
     functions = [{"name": name, "parameters": _schema(given)} for name, given in (called or {"f": {}}).items()]

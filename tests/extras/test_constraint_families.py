@@ -12,7 +12,7 @@ from toy_tokenizers import byte_level, encode, with_markers
 from reasoning_parsers import InvalidRequestError, Parser, registry
 from reasoning_parsers.grammar.alternatives import markers
 from reasoning_parsers.grammar.expressions import written
-from reasoning_parsers.grammar.files import built_in_files, shape_of
+from reasoning_parsers.grammar.files import built_in_files, format_of
 from reasoning_parsers.structured_output import Request, StructuredOutputManager
 
 BACKENDS = ["guidance", "xgrammar"]
@@ -84,7 +84,7 @@ class Rig:
     def __init__(self, family, backend, added, tools=TOOLS, choice="required", parallel=True):
         self.tokenizer = tokenizer = tokenizer_for(family, added)
         self.eos = tokenizer.token_to_id(EOS)
-        self.shape = shape_of(FAMILIES[family], {})
+        self.format = format_of(FAMILIES[family], {})
         self.make = functools.partial(Parser, FAMILIES[family], tokenizer, prompt=self.prompt(family))
         self.parser = self.make(tools=tools, tool_choice=choice)
         self.manager = StructuredOutputManager(tokenizer, backend, eos_token_ids=self.eos)
@@ -94,8 +94,8 @@ class Rig:
 
     @staticmethod
     def prompt(family):
-        shape = shape_of(FAMILIES[family], {})
-        return written(shape.thoughts[0].closer) if shape.start.inside else None
+        format = format_of(FAMILIES[family], {})
+        return written(format.thoughts[0].closer) if format.start.inside else None
 
     def accepts(self, text):
         ids = [*encode(self.tokenizer, text), self.eos]
@@ -130,14 +130,14 @@ class Rig:
     def stop(self):
         """The end token that is also a call's closer, if any. It is what the model samples where the mask may end."""
         text = self.make(tools=TOOLS).render(message(VALID[0]))
-        return next((end for end in markers(self.shape.end) if text.endswith(end)), "")
+        return next((end for end in markers(self.format.end) if text.endswith(end)), "")
 
     def check_walks(self, count, schemas=SCHEMAS):
         """The calls of each walk that reached the end."""
         rng, found = random.Random(1), []
         for ids in [ids for ids in (self.walk(rng) for _ in range(count)) if ids is not None]:
             text = self.tokenizer.decode(ids, False)
-            if self.stop and not text.endswith(tuple(markers(self.shape.end))):
+            if self.stop and not text.endswith(tuple(markers(self.format.end))):
                 text, ids = text + self.stop, ids + encode(self.tokenizer, self.stop)
             read = self.parser.parse(text, ids)
             assert read.problems == [], text

@@ -1,4 +1,4 @@
-"""Builds the hops and states of calls, by following the grammar from one fact to the next."""
+"""Builds the transitions and states of calls, by following the grammar from one fact to the next."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from ...grammar.expressions import CAPTURED, TAGGED_VALUES, Element, Expr, Hole,
 from ...grammar.settings import Notation
 from . import patterns, walk
 from .patterns import LINE, SPACE, Marker, Spelling, either, literal, peek
-from .states import Action, CallState, Hop, Place, Reading, Route, Stage, new_group
+from .states import Action, CallState, Reading, Route, Stage, TextState, Transition, new_group
 from .walk import BARE, BEGIN, LOOSE, Rest, Step
 
 _ANYTHING_ELSE = SPACE + Spelling(rf"(?:{patterns.END}|(?=\S))", "(?!)", patterns.END)
@@ -20,7 +20,7 @@ _ANYTHING_ELSE = SPACE + Spelling(rf"(?:{patterns.END}|(?=\S))", "(?!)", pattern
 class _Known:
     """What is known of a call at a state."""
 
-    home: Place
+    home: TextState
     lacks: Hole | None = None  # BARE or LOOSE, for a call with no opener
     named: bool = False
     in_record: bool = False
@@ -33,9 +33,9 @@ class _Path:
     """One way out of a state, as far as it has been followed."""
 
     known: _Known
-    hop: Hop = field(default_factory=lambda: Hop(Action.CALL))
+    transition: Transition = field(default_factory=lambda: Transition(Action.CALL))
     layout: str = ""  # after its last marker
-    echo: Place | None = None  # where its text goes on, if calls are text
+    echo: TextState | None = None  # where its text goes on, if calls are text
 
 
 class CallStates:
@@ -45,7 +45,7 @@ class CallStates:
         self._tools_known = tools_known
         self._alarms = alarms
         self._states: dict[object, CallState] = {}
-        self._closing: dict[object, Place] = {}
+        self._closing: dict[object, TextState] = {}
 
     def openers(self) -> list[Marker]:
         """The markers that by themselves say that a call begins."""
@@ -60,9 +60,11 @@ class CallStates:
         last = (step for step in walk.reachable([self._start], ()) if isinstance(step[0], Marker))
         return _distinctive(s for s in last if all(i is walk.FINISHED for i in _skip_done(s[1])))
 
-    def routes(self, home: Place, lacks: Hole | None = None, echo: Place | None = None) -> list[Route]:
+    def routes(self, home: TextState, lacks: Hole | None = None, echo: TextState | None = None) -> list[Route]:
         """The ways into a call: by its opener, or those that lack one as `lacks` says."""
-        return self._branch(self._entries(lacks), _Path(_Known(home, lacks), Hop(Action.CALL, begins=True), echo=echo))
+        return self._branch(
+            self._entries(lacks), _Path(_Known(home, lacks), Transition(Action.CALL, begins=True), echo=echo)
+        )
 
     def _entries(self, lacks: Hole | None) -> list[Step]:
         first = list(walk.steps([self._start], (BARE, LOOSE)))
@@ -70,7 +72,7 @@ class CallStates:
             return [step for step in first if step[0] not in (BARE, LOOSE)]
         return list(walk.steps(after for item, after in first if item is lacks))
 
-    # Hops
+    # Transitions
 
     def _branch(self, steps: Iterable[Step], path: _Path) -> list[Route]:
         """One route for each distinct next item, so that alternatives which begin alike stay open together."""
@@ -93,14 +95,14 @@ class CallStates:
 
     def _follow(self, item: Expr, rests: tuple[Rest, ...], path: _Path) -> Iterator[Route]:
         if isinstance(item, Marker):
-            hop = replace(path.hop, opener=path.hop.opener or item)
-            if routes := self._after_marker(rests, replace(path, hop=hop, layout=item.layout_after)):
+            transition = replace(path.transition, opener=path.transition.opener or item)
+            if routes := self._after_marker(rests, replace(path, transition=transition, layout=item.layout_after)):
                 yield Route.any_of(routes).after(item.spelling, item)
         elif isinstance(item, Element):
             state = self._state(Reading.ELEMENT, rests, _with_arguments(path.known), element=item)
             yield _element_route(item, Action.OPEN_ELEMENT, replace(self._hop(path, state, True), opener=None))
         elif item is walk.FINISHED:
-            yield Route.to(Hop(Action.MARKUP, opener=path.hop.opener))
+            yield Route.to(Transition(Action.MARKUP, opener=path.transition.opener))
         elif item is walk.SKIP:
             state = self._state(Reading.SKIP, rests, path.known)
             yield Route.to(self._hop(path, state)).after(_next_is('"', "{", "["))
@@ -114,7 +116,7 @@ class CallStates:
         known = path.known
         if not known.named or all(item is walk.SKIP for item, _ in walk.steps(rests)):
             return self._onward(rests, path)
-        whole = path.hop.action is Action.CLOSER or not walk.awaits_arguments(rests)
+        whole = path.transition.action is Action.CLOSER or not walk.awaits_arguments(rests)
         # With no opener, a name is weak evidence: JSON needs its arguments key, and any call needs a known tool.
         doubtful = known.lacks is BARE and not known.has_arguments and (known.in_record or not self._tools_known)
         if whole and doubtful and known.in_record:
@@ -123,7 +125,7 @@ class CallStates:
             return self._onward(rests, path)
         known = replace(known, confirmed=True)
         route = Route.to(self._hop(path, self._close(rests, known) if whole else self._resume(rests, known), True))
-        if whole and path.hop.closer_forgotten:
+        if whole and path.transition.closer_forgotten:
             closers = either(marker.spelling for marker in _distinctive(walk.closers(rests)))
             route = route.after(closers.wrap("(?:", f"){{0,{limits.MARKER_REPEATS}}}") + patterns.END_OF_OUTPUT)
         return [route]
@@ -131,14 +133,18 @@ class CallStates:
     def _word(self, hole: Hole, rests: tuple[Rest, ...], path: _Path) -> Iterator[Route]:
         group, in_record = new_group(), hole in walk.MEMBERS.values()
         character = r'[^"\\\n\0]|\\.' if in_record else _word_class(hole.name, [item for item, _ in walk.steps(rests)])
-        hop = replace(path.hop, groups={**path.hop.groups, hole.name: group}, in_json=in_record or path.hop.in_json)
+        transition = replace(
+            path.transition,
+            groups={**path.transition.groups, hole.name: group},
+            in_json=in_record or path.transition.in_json,
+        )
         known = path.known
         if hole.name == "NAME" or (hole.name == "ID" and "{name}" in self._notation.ids and not known.named):
             known = replace(known, named=True, in_record=in_record)
-            if path.hop.opener and known.lacks is not BARE:
+            if path.transition.opener and known.lacks is not BARE:
                 endless = patterns.same(rf"(?!\s)(?:{character}){{{limits.WORD_LENGTH + 1}}}")
-                yield Route.to(Hop(Action.LONG_NAME)).after(SPACE + endless)
-        if routes := self._onward(rests, replace(path, known=known, hop=hop, layout="")):
+                yield Route.to(Transition(Action.LONG_NAME)).after(SPACE + endless)
+        if routes := self._onward(rests, replace(path, known=known, transition=transition, layout="")):
             yield Route.any_of(routes).after(SPACE + patterns.word(character, group))
 
     def _value(self, hole: Hole, rests: tuple[Rest, ...], path: _Path) -> Iterator[Route]:
@@ -161,13 +167,15 @@ class CallStates:
             if path.known.confirmed:
                 yield enter(Reading.INVALID, _ANYTHING_ELSE)
             elif hole in walk.MEMBERS.values():
-                yield from self._follow(walk.SKIP, rests, replace(path, hop=replace(path.hop, spoils=True)))
+                yield from self._follow(
+                    walk.SKIP, rests, replace(path, transition=replace(path.transition, spoils=True))
+                )
 
-    def _hop(self, path: _Path, target: Place | CallState, confirms: bool = False) -> Hop:
+    def _hop(self, path: _Path, target: TextState | CallState, confirms: bool = False) -> Transition:
         if path.echo:
-            return Hop(Action.ECHO, path.echo, path.hop.opener)
+            return Transition(Action.KEEP_AS_TEXT, path.echo, path.transition.opener)
         return replace(
-            path.hop,
+            path.transition,
             target=target,
             confirms=path.known.home if confirms and not path.known.confirmed else None,
             only_offered=path.known.lacks is not None,
@@ -175,7 +183,7 @@ class CallStates:
 
     # States
 
-    def _resume(self, rests: tuple[Rest, ...], known: _Known) -> Place | CallState:
+    def _resume(self, rests: tuple[Rest, ...], known: _Known) -> TextState | CallState:
         if known.confirmed and not walk.awaits_arguments(rests):
             return self._close(rests, known)
         return self._state(Reading.BETWEEN, rests, known)
@@ -209,7 +217,7 @@ class CallStates:
     def _value_exits(self, rests: tuple[Rest, ...], known: _Known) -> list[Route]:
         """Rule 17: the closer with what may follow it; and, at the start of a line, that alone."""
         beyond = tuple(after for item, after in walk.steps(rests) if isinstance(item, Marker))
-        forgotten = self._onward(beyond, _Path(known, Hop(Action.CALL, closer_forgotten=True)))
+        forgotten = self._onward(beyond, _Path(known, Transition(Action.CALL, closer_forgotten=True)))
         closers = _distinctive(walk.closers(beyond))
 
         def begins_here(marker: Marker) -> Spelling:
@@ -225,20 +233,20 @@ class CallStates:
         markers = [_markers(end)[0] for end in element.items] + _distinctive(walk.closers(rests))
         follows = peek(either([*(marker.spelling for marker in markers), patterns.END_OF_OUTPUT]))
         return [
-            _element_route(element, Action.CLOSE_ELEMENT, Hop(Action.CLOSE_ELEMENT), follows),
-            _element_route(element, Action.CLOSE_ELEMENT, Hop(Action.CLOSE_INNER_ELEMENT)),
-            _element_route(element, Action.OPEN_ELEMENT, Hop(Action.OPEN_ELEMENT)),
+            _element_route(element, Action.CLOSE_ELEMENT, Transition(Action.CLOSE_ELEMENT), follows),
+            _element_route(element, Action.CLOSE_ELEMENT, Transition(Action.CLOSE_INNER_ELEMENT)),
+            _element_route(element, Action.OPEN_ELEMENT, Transition(Action.OPEN_ELEMENT)),
         ]
 
     def _closing_routes(self, rests: tuple[Rest, ...], known: _Known) -> list[Route]:
         """Any closer that is still to come, or the next call of the list."""
-        closers = self._branch(walk.closers(rests), _Path(replace(known, confirmed=True), Hop(Action.CLOSER)))
+        closers = self._branch(walk.closers(rests), _Path(replace(known, confirmed=True), Transition(Action.CLOSER)))
         following = [after for item, after in walk.reachable(rests) if item is BEGIN]
-        next_call = _Path(_Known(known.home, known.lacks), Hop(Action.CALL, begins=True, follows_call=True))
+        next_call = _Path(_Known(known.home, known.lacks), Transition(Action.CALL, begins=True, follows_call=True))
         # While the outer opener is still open, a call needs none of its own.
         return closers + self._branch([*walk.steps(following), *self._entries(LOOSE)], next_call)
 
-    def _close(self, rests: tuple[Rest, ...], known: _Known) -> Place:
+    def _close(self, rests: tuple[Rest, ...], known: _Known) -> TextState:
         """After whole arguments the stream is back in its field, where the call's closers are still markup."""
         home, key = known.home, (rests, known.home, known.lacks)
         if all(item in (walk.DONE, walk.FINISHED) for item, _ in walk.reachable(rests)):
@@ -246,9 +254,9 @@ class CallStates:
 
         def routes(stage: Stage) -> list[Route]:
             own = self._closing_routes(rests, _Known(home, known.lacks, named=True, has_arguments=True))
-            return [route for route in own if route.distinctive or stage is not Stage.RUNNING] + home.routes(stage)
+            return [route for route in own if route.is_unambiguous or stage is not Stage.RUNNING] + home.routes(stage)
 
-        return self._closing.setdefault(key, Place(home.reasoning, routes, between_markers=True))
+        return self._closing.setdefault(key, TextState(home.reasoning, routes, between_markers=True))
 
 
 def _is(item: Expr, name: str) -> bool:
@@ -267,7 +275,7 @@ def _with_arguments(known: _Known) -> _Known:
 
 
 def _distinctive(steps: Iterable[Step]) -> list[Marker]:
-    markers = {item.spelling: item for item, _ in steps if isinstance(item, Marker) and item.distinctive}
+    markers = {item.spelling: item for item, _ in steps if isinstance(item, Marker) and item.is_unambiguous}
     return list(markers.values())
 
 
@@ -286,7 +294,7 @@ def _markers(expr: Expr) -> list[Marker]:
 
 def _word_class(hole: str, following: list[Expr]) -> str:
     """A word runs to what follows it. Inside quotes or a tag it may hold spaces; a bare name may not (rule 14)."""
-    firsts = {text[0] for item in following if isinstance(item, Marker) for text in patterns.starts(item.expr)}
+    firsts = {text[0] for item in following if isinstance(item, Marker) for text in patterns.first_literals(item.expr)}
     stops = patterns.one_of(c for c in firsts if not c.isalnum())
     enclosing = set("\"'>" if hole in ("NAME", "ID") else "\"'<>")
     if firsts and all(c in enclosing or (c >= "\ud800" and c <= "\ud8ff" and "<" in enclosing) for c in firsts):
@@ -294,12 +302,12 @@ def _word_class(hole: str, following: list[Expr]) -> str:
     return f"[^{patterns.NARROW}{stops}]"
 
 
-def _element_route(element: Element, action: Action, hop: Hop, then: Spelling | None = None) -> Route:
+def _element_route(element: Element, action: Action, transition: Transition, then: Spelling | None = None) -> Route:
     opener, closer = map(_markers, element.items)
     before, after = opener if action is Action.OPEN_ELEMENT else closer
     group = new_group()
     spelling = before.spelling + patterns.word(_word_class("KEY", [after]), group) + after.spelling
     if action is Action.OPEN_ELEMENT:
         spelling = patterns.same(f"(?!{closer[0].spelling.whole})") + spelling
-    groups: Mapping[str, str] = {**hop.groups, "KEY": group}
-    return Route.to(replace(hop, groups=groups)).after(spelling + (then or Spelling()), before)
+    groups: Mapping[str, str] = {**transition.groups, "KEY": group}
+    return Route.to(replace(transition, groups=groups)).after(spelling + (then or Spelling()), before)

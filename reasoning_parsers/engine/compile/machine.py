@@ -1,4 +1,4 @@
-"""Compiles a shape into the places of a turn. The order of blocks, and what is tolerated, is decided here."""
+"""Compiles a format into the places of a turn. The order of blocks, and what is tolerated, is decided here."""
 
 from __future__ import annotations
 
@@ -10,11 +10,11 @@ from typing import NamedTuple
 
 from ... import limits
 from ...grammar.expressions import Choice, Expr, holes, written
-from ...grammar.format import Block, Shape, union
-from ..run.end_tokens import Ending
+from ...grammar.format import Block, Format, union
+from ..run.end_tokens import EndTokens
 from .call_states import CallStates
-from .patterns import END_OF_OUTPUT, LINE, Marker, either, one_of, peek, same, searching, spell, starts
-from .states import Action, Hop, Place, Route, Stage
+from .patterns import END_OF_OUTPUT, LINE, Marker, either, first_literals, one_of, peek, same, searching, spell
+from .states import Action, Route, Stage, TextState, Transition
 from .walk import BARE, LOOSE
 
 
@@ -29,30 +29,30 @@ class Options(NamedTuple):
 class Machine:
     """Immutable to its users, and safe to share: it only ever fills caches."""
 
-    def __init__(self, shape: Shape, options: Options, unmark: Callable[[str], str] | None = None) -> None:
+    def __init__(self, format: Format, options: Options, unmark: Callable[[str], str] | None = None) -> None:
         self.prefix = ""
-        if shape.unsplit and shape.thoughts:
-            self.prefix = written(shape.thoughts[0].opener).strip()
-            shape = replace(shape, thoughts=())
-        self.shape = shape
+        if format.unsplit and format.thoughts:
+            self.prefix = written(format.thoughts[0].opener).strip()
+            format = replace(format, thoughts=())
+        self.format = format
         self.options = options
         self.unmark = unmark
-        self.in_messages = shape.in_messages
+        self.in_messages = format.in_messages
         self.interleaved = self.in_messages or (
-            shape.interleaved if options.interleaved is None else options.interleaved
+            format.interleaved if options.interleaved is None else options.interleaved
         )
-        self.header = Marker(shape.header) if shape.header else None
-        self.header_literals = sorted(starts(shape.header)) if shape.header else []
-        self.ending = Ending(shape.end)
-        self.parses_calls = shape.parses_calls and options.calls_allowed
+        self.header = Marker(format.header) if format.header else None
+        self.header_literals = sorted(first_literals(format.header)) if format.header else []
+        self.ending = EndTokens(format.end)
+        self.parses_calls = format.parses_calls and options.calls_allowed
         self.has_markers = bool(
-            shape.thoughts or shape.answers or shape.markup or self.parses_calls or self.in_messages
+            format.thoughts or format.answers or format.markup or self.parses_calls or self.in_messages
         )
-        self._alarms = _routes([shape.end], Action.ALARM)
-        self.calls = shape.calls and CallStates(shape.calls, shape.notation, options.tools_known, self._alarms)
+        self._alarms = _routes([format.end], Action.ALARM)
+        self.calls = format.calls and CallStates(format.calls, format.notation, options.tools_known, self._alarms)
         self.content = self._place(False, self._content_routes, between_markers=self.in_messages)
-        self.thoughts = {block: self._block_place(block, True) for block in shape.thoughts}
-        self._answers = {b: self._block_place(b, False) if self.in_messages else self.content for b in shape.answers}
+        self.thoughts = {block: self._block_place(block, True) for block in format.thoughts}
+        self._answers = {b: self._block_place(b, False) if self.in_messages else self.content for b in format.answers}
 
     @functools.cached_property
     def reasoning_marker(self) -> re.Pattern[str]:
@@ -60,23 +60,23 @@ class Machine:
 
     @functools.cached_property
     def line_end_opener(self) -> re.Pattern[str]:
-        openers = Choice(tuple(block.opener for block in self.shape.thoughts))
-        return searching(spell(openers).whole + r"[ \t\r]*(?:\n|\Z)", starts(openers))
+        openers = Choice(tuple(block.opener for block in self.format.thoughts))
+        return searching(spell(openers).whole + r"[ \t\r]*(?:\n|\Z)", first_literals(openers))
 
     @functools.cached_property
     def last_reasoning_marker(self) -> re.Pattern[str]:
         return self._reasoning_marker(r"\Z")
 
     def _reasoning_marker(self, then: str) -> re.Pattern[str]:
-        thoughts = self.shape.thoughts
-        answers = [answer.opener for answer in self.shape.answers if any("answer" in b.ends_at for b in thoughts)]
+        thoughts = self.format.thoughts
+        answers = [answer.opener for answer in self.format.answers if any("answer" in b.ends_at for b in thoughts)]
         edges = Choice((*(e for block in thoughts for e in (block.opener, block.closer) if e), *answers))
-        return searching(spell(edges).whole + then, starts(edges))
+        return searching(spell(edges).whole + then, first_literals(edges))
 
     @functools.cached_property
     def quotes(self) -> tuple[str, ...]:
         """Those of the strings in which a marker is data, once arguments have gone wrong."""
-        calls, quote = self.shape.calls, self.shape.notation.quote
+        calls, quote = self.format.calls, self.format.notation.quote
         used = holes(calls) if calls else set()
         return (quote,) if quote else ("'", '"') if "PYTHON" in used else () if "KEY" in used else ('"',)
 
@@ -88,21 +88,25 @@ class Machine:
     def call_closers(self) -> list[Marker]:
         return self.calls.closers() if self.calls else []
 
-    def _place(self, reasoning: bool, routes: Callable[[Stage], list[Route]], between_markers: bool = False) -> Place:
+    def _place(
+        self, reasoning: bool, routes: Callable[[Stage], list[Route]], between_markers: bool = False
+    ) -> TextState:
         """Adds what holds in all text: inline markup, spelled newlines and the spans in which those are text."""
 
-        def verbatim(block: Block) -> Place:
+        def verbatim(block: Block) -> TextState:
             def inner(stage: Stage) -> list[Route]:
-                return routes(Stage.RUNNING) + _routes([block.closer], Action.ECHO, place) + common
+                return routes(Stage.RUNNING) + _routes([block.closer], Action.KEEP_AS_TEXT, place) + common
 
-            return Place(reasoning, inner) if block.closer else place
+            return TextState(reasoning, inner) if block.closer else place
 
         def all_routes(stage: Stage) -> list[Route]:
-            spans = [Route.by(Marker(block.opener), Action.ECHO, verbatim(block)) for block in self.shape.verbatim]
-            return routes(stage) + spans + _routes([self.shape.newline], Action.NEWLINE) + common
+            spans = [
+                Route.by(Marker(block.opener), Action.KEEP_AS_TEXT, verbatim(block)) for block in self.format.verbatim
+            ]
+            return routes(stage) + spans + _routes([self.format.newline], Action.NEWLINE) + common
 
-        common = _routes([self.shape.markup], Action.MARKUP) + self._alarms
-        place = Place(reasoning, all_routes, between_markers)
+        common = _routes([self.format.markup], Action.MARKUP) + self._alarms
+        place = TextState(reasoning, all_routes, between_markers)
         return place
 
     def _openers(self, rules: Iterable[str]) -> list[Route]:
@@ -128,14 +132,14 @@ class Machine:
         if closers and self.calls and not self.parses_calls and not self.in_messages:
             # Calls are text here, but an answer that closes just before them has closed all the same.
             closer, calls = Marker(closers), peek(either(opener.spelling for opener in self.calls.openers()))
-            routes.insert(0, Route.to(Hop(Action.MARKUP, opener=closer)).after(closer.spelling + calls, closer))
+            routes.insert(0, Route.to(Transition(Action.MARKUP, opener=closer)).after(closer.spelling + calls, closer))
         return routes
 
-    def _block_place(self, block: Block, reasoning: bool) -> Place:
+    def _block_place(self, block: Block, reasoning: bool) -> TextState:
         def routes(stage: Stage) -> list[Route]:
             found = _routes([block.closer], Action.SWITCH, self.content) + self._openers(block.ends_at)
             if "calls" in block.ends_at:
-                found += self._calls_inside(place if self.shape.resumes else self.content)
+                found += self._calls_inside(place if self.format.resumes else self.content)
             if self.in_messages:
                 return [_from_a_literal(route) for route in found]
             if reasoning and (self.interleaved or stage is Stage.NOTHING):
@@ -146,16 +150,20 @@ class Machine:
         place = self._place(reasoning, routes)
         return place
 
-    def _calls_inside(self, home: Place) -> list[Route]:
+    def _calls_inside(self, home: TextState) -> list[Route]:
         """Rule 12. Punctuation is too common in reasoning to end it."""
         if self.in_messages or self.parses_calls:
-            routes = [route for route in self._call_routes(home) if route.distinctive or self.in_messages]
-            return [route for route in routes if any(hop.action is not Action.MARKUP for hop in route.hops.values())]
+            routes = [route for route in self._call_routes(home) if route.is_unambiguous or self.in_messages]
+            return [
+                route
+                for route in routes
+                if any(transition.action is not Action.MARKUP for transition in route.transitions.values())
+            ]
         if self.calls and self.options.calls_allowed and home is self.content:
-            return [Route.by(opener, Action.ECHO, home) for opener in self.calls.openers()]
+            return [Route.by(opener, Action.KEEP_AS_TEXT, home) for opener in self.calls.openers()]
         return []
 
-    def _call_routes(self, home: Place) -> list[Route]:
+    def _call_routes(self, home: TextState) -> list[Route]:
         if self.calls and self.parses_calls:
             return self.calls.routes(home) + ([] if self.in_messages else self._dangling(self.calls.openers()))
         if self.calls and self.in_messages:
@@ -163,29 +171,29 @@ class Machine:
         return []
 
     @functools.cached_property
-    def _call_as_text(self) -> Place:
+    def _call_as_text(self) -> TextState:
         """Rule 20: a call's message is passed on whole, so that no part of it is read as another message."""
         terminators = self.calls.last_closers() if self.calls else []
-        routes = [Route.by(marker, Action.ECHO, self.content) for marker in terminators] + self._alarms
-        return Place(False, lambda stage: routes, echo=True)
+        routes = [Route.by(marker, Action.KEEP_AS_TEXT, self.content) for marker in terminators] + self._alarms
+        return TextState(False, lambda stage: routes, echo=True)
 
     def _dangling(self, openers: list[Marker]) -> list[Route]:
         markers = either(marker.spelling for marker in (*openers, *self.call_closers, *self.reasoning_closers))
         tail = markers.wrap("(?:", f"){{1,{limits.MARKER_REPEATS}}}") + END_OF_OUTPUT
-        return [Route.to(Hop(Action.DANGLING, opener=o)).after(o.spelling + tail, o) for o in openers]
+        return [Route.to(Transition(Action.DANGLING, opener=o)).after(o.spelling + tail, o) for o in openers]
 
 
 def _from_a_literal(route: Route) -> Route:
     """Inside a message a word is text, even where a label could stand before the next message."""
-    firsts = one_of(text[0] for text in starts(route.first.expr)) if route.first else ""
+    firsts = one_of(text[0] for text in first_literals(route.first.expr)) if route.first else ""
     return route.after(same(rf"(?=\s*[{firsts}\0])"), route.first)
 
 
-def _routes(exprs: Iterable[Expr | None], action: Action, target: Place | None = None) -> list[Route]:
+def _routes(exprs: Iterable[Expr | None], action: Action, target: TextState | None = None) -> list[Route]:
     expr = union(*exprs)
     return [Route.by(Marker(expr), action, target)] if expr else []
 
 
 @functools.lru_cache(maxsize=512)
-def compile_machine(shape: Shape, options: Options) -> Machine:
-    return Machine(shape, options)
+def compile_machine(format: Format, options: Options) -> Machine:
+    return Machine(format, options)

@@ -110,13 +110,13 @@ def size(expr: Expr) -> int:
     return min(map(size, expr.items)) if isinstance(expr, Choice) else sum(map(size, expr.children))
 
 
-def starts(expr: Expr) -> set[str]:
+def first_literals(expr: Expr) -> set[str]:
     """The literals that a match can begin with. One that begins with a word is not found in running text."""
     if isinstance(expr, Text):
         return {expr.text.strip()} - {""}
     found: set[str] = set()
     for item in expr.children[: 1 if isinstance(expr, Repeat) else None]:
-        found |= starts(item)
+        found |= first_literals(item)
         if not isinstance(expr, Choice) and not may_be_empty(item):
             break
     return found
@@ -150,7 +150,7 @@ class Marker(Expr):
         return Spelling(spelling.live, spelling.whole, GAP + END) if self.syntax else spelling
 
     @cached_property
-    def distinctive(self) -> bool:
+    def is_unambiguous(self) -> bool:
         """Punctuation, such as `]` or a code fence, means something only where it is expected."""
         return not self.syntax and size(self.expr) > PUNCTUATION_LENGTH
 

@@ -1,6 +1,6 @@
-"""The compiled form of a format: states, and the hops between them.
+"""The compiled form of a format: states, and the transitions between them.
 
-A hop is all the markup from one fact to the next (a field opens, a call is named, a value opens, the arguments
+A transition is all the markup from one fact to the next (a field opens, a call is named, a value opens, the arguments
 close), matched by one pattern. Until it matches, its text is withheld; if it fails, that text was never markup.
 A state's pattern is compiled when a stream first reaches it.
 """
@@ -15,7 +15,7 @@ from functools import cached_property
 from typing import Any, ClassVar
 
 from ..constants import Constants
-from .patterns import Marker, Spelling, either, one_of, same, searching, starts
+from .patterns import Marker, Spelling, either, first_literals, one_of, same, searching
 
 _group_numbers = itertools.count()
 
@@ -29,7 +29,7 @@ class Action(Constants):
     MARKUP: ClassVar[Action]  # markup that changes nothing
     STRAY: ClassVar[Action]  # a closer with nothing open: markup, unless content stands on both sides
     NEWLINE: ClassVar[Action]
-    ECHO: ClassVar[Action]  # kept as text, although it changes the place
+    KEEP_AS_TEXT: ClassVar[Action]  # kept as text, although it changes the place
     CALL: ClassVar[Action]
     CLOSER: ClassVar[Action]  # of a call whose arguments are whole
     DANGLING: ClassVar[Action]  # an opener with only markers between it and the end of the output
@@ -37,7 +37,7 @@ class Action(Constants):
     OPEN_ELEMENT: ClassVar[Action]
     CLOSE_ELEMENT: ClassVar[Action]
     CLOSE_INNER_ELEMENT: ClassVar[Action]  # text follows, which only an element inside another allows
-    ALARM: ClassVar[Action]  # no hop at all: it only takes an end token off the fast path
+    ALARM: ClassVar[Action]  # no transition at all: it only takes an end token off the fast path
 
 
 class Stage(Constants):
@@ -50,13 +50,13 @@ class Stage(Constants):
 
 
 @dataclass(frozen=True, slots=True)
-class Hop:
+class Transition:
     action: Action
-    target: Place | CallState | None = None
+    target: TextState | CallState | None = None
     opener: Marker | None = None  # the first marker on the way
     groups: Mapping[str, str] = field(default_factory=dict)  # hole name -> the group that captures it
     begins: bool = False  # a new call
-    confirms: Place | None = None  # the call exists from here on, and stands in this place
+    confirms: TextState | None = None  # the call exists from here on, and stands in this place
     follows_call: bool = False
     only_offered: bool = False
     in_json: bool = False  # its words have JSON's escapes
@@ -66,44 +66,44 @@ class Hop:
 
 @dataclass(frozen=True)
 class Route:
-    """Hops that begin alike."""
+    """Transitions that begin alike."""
 
     spelling: Spelling
-    hops: Mapping[str, Hop]  # by the empty group that ends each
+    transitions: Mapping[str, Transition]  # by the empty group that ends each
     first: Marker | None = None
 
     @classmethod
-    def to(cls, hop: Hop) -> Route:
+    def to(cls, transition: Transition) -> Route:
         group = new_group()
-        return cls(same(f"(?P<{group}>)"), {group: hop})
+        return cls(same(f"(?P<{group}>)"), {group: transition})
 
     @classmethod
     def any_of(cls, routes: list[Route]) -> Route:
-        hops = {group: hop for route in routes for group, hop in route.hops.items()}
-        return cls(either(route.spelling for route in routes), hops)
+        transitions = {group: transition for route in routes for group, transition in route.transitions.items()}
+        return cls(either(route.spelling for route in routes), transitions)
 
     @classmethod
-    def by(cls, marker: Marker, action: Action, target: Place | None = None) -> Route:
-        return cls.to(Hop(action, target, marker)).after(marker.spelling, marker)
+    def by(cls, marker: Marker, action: Action, target: TextState | None = None) -> Route:
+        return cls.to(Transition(action, target, marker)).after(marker.spelling, marker)
 
     def after(self, spelling: Spelling, first: Marker | None = None) -> Route:
-        return Route(spelling + self.spelling, self.hops, first)
+        return Route(spelling + self.spelling, self.transitions, first)
 
     @property
-    def distinctive(self) -> bool:
-        return self.first is not None and self.first.distinctive
+    def is_unambiguous(self) -> bool:
+        return self.first is not None and self.first.is_unambiguous
 
 
-class Exits:
+class Transitions:
     """The routes out of a state, in order of precedence."""
 
     def __init__(self, routes: list[Route]) -> None:
         merged = Route.any_of(routes)
-        self.hops = merged.hops
-        self.literals = {text for route in routes if route.first for text in starts(route.first.expr)}
+        self.transitions = merged.transitions
+        self.literals = {text for route in routes if route.first for text in first_literals(route.first.expr)}
         self.firsts = "".join(sorted({text[0] for text in self.literals}))
         self.first_character = f"[{one_of(self.firsts)}]" if self.firsts else "(?!)"  # as a pattern
-        self.verdicts: dict[object, Any] = {}  # a cache for lanes.py
+        self.verdicts: dict[object, Any] = {}  # a cache for fast_paths.py
         self._spelling = merged.spelling
 
     @cached_property
@@ -123,29 +123,29 @@ class Exits:
         return re.compile(self._spelling.cut + r"\Z").match
 
 
-class _ExitsByStage(dict[Stage, Exits]):
+class _ExitsByStage(dict[Stage, Transitions]):
     def __init__(self, routes: Callable[[Stage], list[Route]]) -> None:
         self._routes = routes
 
-    def __missing__(self, stage: Stage) -> Exits:
-        return self.setdefault(stage, Exits(self._routes(stage)))
+    def __missing__(self, stage: Stage) -> Transitions:
+        return self.setdefault(stage, Transitions(self._routes(stage)))
 
 
 @dataclass(eq=False)
-class Place:
+class TextState:
     """A state in which text belongs to a field."""
 
     reasoning: bool
     routes: Callable[[Stage], list[Route]]
-    between_markers: bool = False  # whitespace before its first hop is markup
+    between_markers: bool = False  # whitespace before its first transition is markup
     echo: bool = False  # its own markers are text
 
     def __post_init__(self) -> None:
-        self.exits: Mapping[Stage, Exits] = _ExitsByStage(self.routes)
+        self.exits: Mapping[Stage, Transitions] = _ExitsByStage(self.routes)
 
 
 class Reading(Constants):
-    BETWEEN: ClassVar[Reading]  # parts of a call: only a hop can come
+    BETWEEN: ClassVar[Reading]  # parts of a call: only a transition can come
     VALUE: ClassVar[Reading]  # tagged
     ELEMENT: ClassVar[Reading]
     JSON: ClassVar[Reading]
@@ -161,22 +161,22 @@ class CallState:
 
     reading: Reading
     routes: Callable[[], list[Route]]
-    find_after: Callable[[], Place | CallState]
+    find_after: Callable[[], TextState | CallState]
     find_invalid: Callable[[], CallState]
     hole: str = ""
     layout: str = ""  # before a tagged value's closer
     awaits_id: bool = False
 
     @cached_property
-    def exits(self) -> Exits:
-        return Exits(self.routes())
+    def exits(self) -> Transitions:
+        return Transitions(self.routes())
 
     @cached_property
-    def inner_exits(self) -> Exits:
+    def inner_exits(self) -> Transitions:
         """Those that count inside brackets, where punctuation belongs to the value."""
-        return Exits([route for route in self.routes() if route.distinctive])
+        return Transitions([route for route in self.routes() if route.is_unambiguous])
 
     @cached_property
-    def after(self) -> Place | CallState:
+    def after(self) -> TextState | CallState:
         """Where the stream goes on once a value has ended by itself."""
         return self.find_after()

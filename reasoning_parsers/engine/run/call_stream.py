@@ -8,13 +8,13 @@ from typing import Any
 
 from ...tools import STRING, Schema
 from ..compile.machine import Machine
-from ..compile.states import Action, CallState, Exits, Hop, Place, Reading
+from ..compile.states import Action, CallState, Reading, TextState, Transition, Transitions
 from ..values.elements import ElementReader
 from ..values.json_text import Scanner, Unwrapper, is_json, unescaped, value_end
 from ..values.literals import LiteralReader
 from ..values.tagged import WRITTEN_JSON, TaggedValue, decode_entities
-from .calls import Call, fresh_id, name_in_id
-from .text_stream import TextStream, Trial
+from .calls import CallBuilder, fresh_id, name_in_id
+from .text_stream import TextStream, UnnamedCall
 
 _NOT_JSON = r"""[^\s\w.,:+\-\[\]{}"]"""
 _TOKEN_LENGTH = 16  # a buffer this short hardly holds whole arguments
@@ -30,8 +30,8 @@ class CallStream(TextStream):
     def __init__(self, machine: Machine, trims: bool, tools: Mapping[str, Any] | None) -> None:
         TextStream.__init__(self, machine, trims)
         self.tools = tools
-        self.calls: list[Call] = []
-        self.call: Call | None = None
+        self.calls: list[CallBuilder] = []
+        self.call: CallBuilder | None = None
         self.call_ranges: list[tuple[int, int]] = []
         self.call_start = 0
         self.state: CallState | None = None
@@ -39,79 +39,81 @@ class CallStream(TextStream):
         self.elements: ElementReader | None = None
         self._decodes_whole = True
 
-    def drop_trial(self, trial: Trial) -> None:
+    def drop_trial(self, trial: UnnamedCall) -> None:
         super().drop_trial(trial)
         self.call = self.state = None
 
-    # Hops
+    # Transitions
 
-    def take(self, hop: Hop, found: re.Match[str], start: int, stop: int) -> bool:
-        if hop.action not in _CALL_ACTIONS:
-            if self.state is None or hop.action in (Action.ALARM, Action.LONG_NAME):
-                return TextStream.take(self, hop, found, start, stop)
-            return self._take_element(hop, found)
-        if self.state is None and not hop.begins and type(hop.target) is Place:  # a closer after the arguments
+    def take(self, transition: Transition, found: re.Match[str], start: int, stop: int) -> bool:
+        if transition.action not in _CALL_ACTIONS:
+            if self.state is None or transition.action in (Action.ALARM, Action.LONG_NAME):
+                return TextStream.take(self, transition, found, start, stop)
+            return self._take_element(transition, found)
+        if (
+            self.state is None and not transition.begins and type(transition.target) is TextState
+        ):  # a closer after the arguments
             if self.read is TextStream.read_running:
                 self.report("malformed_call", "Text stands between a call's arguments and its closer.")
             self._claim(self.base + start, self.base + stop)
-            self.switch(hop.target)
+            self.switch(transition.target)
             return True
         words = {}
-        for hole, group in hop.groups.items():
-            words[hole] = self._word(hole, found[group], hop)
-        if (words or hop.begins) and not self._allows(hop, words, self.base + start):
+        for hole, group in transition.groups.items():
+            words[hole] = self._word(hole, found[group], transition)
+        if (words or transition.begins) and not self._allows(transition, words, self.base + start):
             return False
         call, state = self.call, self.state
         if call and state and state.reading is Reading.VALUE:
-            self.reader.close(hop.closer_forgotten)
-            if hop.closer_forgotten:
+            self.reader.close(transition.closer_forgotten)
+            if transition.closer_forgotten:
                 self.report("malformed_call", f"A value in the call of {call.name!r} lacks its closer.")
             if self.reader.too_deep:
                 self.report("malformed_call", f"A value in the call of {call.name!r} nests too deep, and is a string.")
         elif call and state and state.reading in (Reading.JSON, Reading.INVALID):
             call.valid = False
-            if hop.begins or hop.action is Action.CLOSER:
+            if transition.begins or transition.action is Action.CLOSER:
                 self._end_call(call, self.base + start)
                 self.switch(self.place)
         if self.state is None:
             self.call_start = self.base + start
-        if hop.begins:
-            self.call = Call(self.machine.unmark)
-            if not hop.confirms:
-                opened = hop.follows_call or bool(hop.opener and hop.opener.distinctive)
-                self.trial = Trial(self.base + start, opened, self.read, found.string[start - 1])
+        if transition.begins:
+            self.call = CallBuilder(self.machine.unmark)
+            if not transition.confirms:
+                opened = transition.follows_call or bool(transition.opener and transition.opener.is_unambiguous)
+                self.trial = UnnamedCall(self.base + start, opened, self.read, found.string[start - 1])
         if self.call:
             self.call.name = words.get("NAME", self.call.name)
             self.call.id = self.call.id or words.get("ID", "")
-            self.call.valid &= not hop.spoils
-            if hop.confirms:
-                self._confirm(self.call, hop.confirms)
-        self._enter(hop.target or self.place, stop, words, found.string)
+            self.call.valid &= not transition.spoils
+            if transition.confirms:
+                self._confirm(self.call, transition.confirms)
+        self._enter(transition.target or self.place, stop, words, found.string)
         return True
 
-    def _word(self, hole: str, text: str, hop: Hop) -> str:
+    def _word(self, hole: str, text: str, transition: Transition) -> str:
         text = text.strip()
         if self.machine.unmark:
             text = self.machine.unmark(text)
-        if hop.in_json and "\\" in text:
+        if transition.in_json and "\\" in text:
             return unescaped(text) or text
-        return decode_entities(text) if hole in self.machine.shape.notation.entities else text
+        return decode_entities(text) if hole in self.machine.format.notation.entities else text
 
-    def _allows(self, hop: Hop, words: dict[str, str], start: int) -> bool:
-        notation, tools = self.machine.shape.notation, self.tools
-        if "ID" in words and "NAME" not in words and (hop.begins or self.trial) and "{name}" in notation.ids:
+    def _allows(self, transition: Transition, words: dict[str, str], start: int) -> bool:
+        notation, tools = self.machine.format.notation, self.tools
+        if "ID" in words and "NAME" not in words and (transition.begins or self.trial) and "{name}" in notation.ids:
             words["NAME"], is_id = name_in_id(notation.ids, words["ID"])
             words["ID"] *= is_id
         if "NAME" in words and tools is not None and words["NAME"] not in tools:
             if "name_suffix" in notation.tolerates:
                 words["NAME"] = _offered_prefix(words["NAME"], tools)
-            if hop.only_offered and words["NAME"] not in tools:
+            if transition.only_offered and words["NAME"] not in tools:
                 return False
-        if hop.closer_forgotten and self.call and "KEY" in words:
+        if transition.closer_forgotten and self.call and "KEY" in words:
             return words["KEY"] not in self.call.keys and self.call.schema.declares(words["KEY"])
-        return not hop.begins or bool(hop.confirms) or start >= self.no_trial_before
+        return not transition.begins or bool(transition.confirms) or start >= self.no_trial_before
 
-    def _confirm(self, call: Call, home: Place) -> None:
+    def _confirm(self, call: CallBuilder, home: TextState) -> None:
         self.trial = None
         self.switch(home)
         self.decided |= not home.reasoning
@@ -121,9 +123,9 @@ class CallStream(TextStream):
         elif self.tools is not None:
             self.report("unknown_tool", f"The model called {call.name!r}, which was not offered.")
 
-    def _enter(self, target: Place | CallState, position: int, words: Mapping[str, str], buffer: str) -> None:
+    def _enter(self, target: TextState | CallState, position: int, words: Mapping[str, str], buffer: str) -> None:
         call = self.call
-        if isinstance(target, Place):
+        if isinstance(target, TextState):
             self._end_call(call, self.base + position)
             self.switch(target)
             return
@@ -132,7 +134,7 @@ class CallStream(TextStream):
             return
         if not (call.id or self.trial or target.awaits_id):
             self._give_id(call)
-        notation = self.machine.shape.notation
+        notation = self.machine.format.notation
         if target.reading is Reading.VALUE:
             self.reader = self._open_value(call, target, words, buffer.endswith("\r\n", 0, position))
         elif target.reading is Reading.LITERAL:
@@ -146,8 +148,8 @@ class CallStream(TextStream):
             call.valid = False
             self.reader = _invalid_scanner(target, self.machine.quotes, 0)
 
-    def _open_value(self, call: Call, state: CallState, words: Mapping[str, str], crlf: bool) -> TaggedValue:
-        notation = self.machine.shape.notation
+    def _open_value(self, call: CallBuilder, state: CallState, words: Mapping[str, str], crlf: bool) -> TaggedValue:
+        notation = self.machine.format.notation
         schema = call.open_member(words["KEY"], "wrapped_arguments" in notation.tolerates)
         if state.hole == "VALUE" and "TYPE" not in words:
             types = schema.types()
@@ -156,25 +158,27 @@ class CallStream(TextStream):
         layout = state.layout.replace("\n", "\r\n") if crlf else state.layout
         return TaggedValue(call.write, types, layout, state.hole in notation.entities)
 
-    def _take_element(self, hop: Hop, found: re.Match[str]) -> bool:
-        if self.elements is None or self.state is None or "KEY" not in hop.groups:
+    def _take_element(self, transition: Transition, found: re.Match[str]) -> bool:
+        if self.elements is None or self.state is None or "KEY" not in transition.groups:
             return False
-        key = self._word("KEY", found[hop.groups["KEY"]], hop)
-        if hop.action is Action.OPEN_ELEMENT:
+        key = self._word("KEY", found[transition.groups["KEY"]], transition)
+        if transition.action is Action.OPEN_ELEMENT:
             return self.elements.open(key)
-        closed = (hop.action is Action.CLOSE_ELEMENT or len(self.elements.stack) > 1) and self.elements.close(key)
+        closed = (transition.action is Action.CLOSE_ELEMENT or len(self.elements.stack) > 1) and self.elements.close(
+            key
+        )
         if closed and not self.elements.stack:
             self._enter(self.state.after, found.end(found.lastgroup or 0), {}, found.string)
         return closed
 
-    def _give_id(self, call: Call) -> None:
-        call.id = fresh_id(self.machine.shape.notation.ids, call.name, len(self.calls) - 1)
+    def _give_id(self, call: CallBuilder) -> None:
+        call.id = fresh_id(self.machine.format.notation.ids, call.name, len(self.calls) - 1)
 
     def _claim(self, start: int, end: int) -> None:
         ranges = self.call_ranges
         ranges.append((ranges.pop()[0] if ranges and ranges[-1][1] == start else start, end))
 
-    def _end_call(self, call: Call | None, position: int, cut_off: bool = False) -> None:
+    def _end_call(self, call: CallBuilder | None, position: int, cut_off: bool = False) -> None:
         self._claim(self.call_start, position)
         self.call = self.state = None
         if call is None:
@@ -197,7 +201,7 @@ class CallStream(TextStream):
                 self.reader.cut_off()
             self._end_call(self.call, self.position, cut_off=self.state.reading is not Reading.INVALID)
 
-    def cut_off(self, exits: Exits, begun: Hop, buffer: str, start: int) -> bool:
+    def cut_off(self, exits: Transitions, begun: Transition, buffer: str, start: int) -> bool:
         if self.state is None:
             return super().cut_off(exits, begun, buffer, start)
         if self.state.reading is not Reading.VALUE:
@@ -291,7 +295,7 @@ class CallStream(TextStream):
         stop = scanner.step(buffer, position, end, self.final, self._call().write)
         return stop if stop > position else ~position
 
-    def _try_closer(self, exits: Exits, buffer: str, position: int, end: int) -> int | None:
+    def _try_closer(self, exits: Transitions, buffer: str, position: int, end: int) -> int | None:
         found = exits.match(buffer, position)
         return self.attempt(exits, found, buffer, position, end) if found else None
 
@@ -320,7 +324,7 @@ class CallStream(TextStream):
         assert self.state
         return self.state
 
-    def _call(self) -> Call:
+    def _call(self) -> CallBuilder:
         assert self.call
         return self.call
 

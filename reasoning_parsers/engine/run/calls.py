@@ -11,7 +11,7 @@ from ...grammar.settings import ID_FIELD
 from ...message import ToolCall
 from ...tools import UNKNOWN, Schema
 from ..values.json_text import is_json, quoted, unescaped
-from .fields import Text
+from .fields import GrowingText
 
 _ALPHANUMERIC = b"abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789"
 _BYTE_TO_ALPHANUMERIC = (_ALPHANUMERIC * 5)[:256]
@@ -37,11 +37,11 @@ def name_in_id(form: str, written: str) -> tuple[str, bool]:
     return (found[1], bool(found[2])) if found else (written, False)
 
 
-class Call(Text):
+class CallBuilder(GrowingText):
     __slots__ = ("complete", "id", "index", "keys", "name", "schema", "valid", "wrapped", "write")
 
     def __init__(self, unmark: Callable[[str], str] | None) -> None:
-        Text.__init__(self, unmark)
+        GrowingText.__init__(self, unmark)
         self.write = self.fresh.append
         self.id = self.name = ""
         self.schema = UNKNOWN

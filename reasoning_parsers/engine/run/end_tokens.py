@@ -8,7 +8,7 @@ from functools import cached_property
 
 from ... import limits
 from ...grammar.expressions import Choice, Expr, Hole, Repeat, Text
-from ..compile.patterns import GAP, Spelling, same, searching, spell, starts
+from ..compile.patterns import GAP, Spelling, first_literals, same, searching, spell
 
 _WIDEST_GAP = 8  # inside one end token, which keeps the search for it to a bounded window
 
@@ -29,9 +29,9 @@ def visible_end(text: str, end: int) -> int:
     return end
 
 
-class Ending:
+class EndTokens:
     def __init__(self, end: Expr | None) -> None:
-        self.literals = starts(end) if end else set()
+        self.literals = first_literals(end) if end else set()
         self.firsts = "".join(sorted({text[0] for text in self.literals}))
         self._spelling: Spelling = spell(end) if end else same("(?!)")
         self._window = _longest(end) if end else 0
@@ -73,7 +73,7 @@ class Ending:
 class EndFilter:
     __slots__ = ("_ending", "_last", "_run", "alarm", "holding")
 
-    def __init__(self, ending: Ending) -> None:
+    def __init__(self, ending: EndTokens) -> None:
         self._ending = ending
         self._run: list[str] = []  # end tokens and whitespace: never read again, so a flood of them stays linear
         self._last = ""

@@ -1,6 +1,6 @@
 """The fast paths. Each handles a delta in which nothing can happen, and hands any other to `Stream.step`.
 
-A lane withholds text by leaving it `unread`. That cannot change a result: it only moves a cut between deltas.
+A fast_path withholds text by leaving it `deferred`. That cannot change a result: it only moves a cut between deltas.
 Deltas are mostly tokens, and few tokens make up most text, so what a state's pattern says of one is remembered.
 """
 
@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 from ...message import Delta, ToolCallDelta
 from ..compile.patterns import MARKS, one_of
-from ..compile.states import CallState, Exits, Reading, Stage
+from ..compile.states import CallState, Reading, Stage, Transitions
 from ..values.json_text import escaped
 from ..values.literals import string_piece
 from .text_stream import TextStream
@@ -28,12 +28,12 @@ _LONGEST_REMEMBERED = 80
 _MOST_REMEMBERED = 8192
 _find_mark = re.compile(f"[{MARKS}]").search
 _ALARM = ("", "")
-# A dataclass's own __init__ costs as much as the rest of a lane.
+# A dataclass's own __init__ costs as much as the rest of a fast_path.
 blank_delta: Callable[[], Delta] = functools.partial(object.__new__, Delta)
 _blank_call: Callable[[], ToolCallDelta] = functools.partial(object.__new__, ToolCallDelta)
 
 
-class Verdicts(dict[str, Any]):
+class DeltaCache(dict[str, Any]):
     def __init__(self, judge: Callable[[str], Any]) -> None:
         self._judge = judge
 
@@ -46,20 +46,20 @@ class Verdicts(dict[str, Any]):
         return verdict
 
 
-def _verdicts(exits: Exits, judge: Callable[[Exits, str], Any]) -> Any:
+def _verdicts(exits: Transitions, judge: Callable[[Transitions, str], Any]) -> Any:
     try:
         return exits.verdicts[judge]
     except KeyError:
-        return exits.verdicts.setdefault(judge, Verdicts(functools.partial(judge, exits)))
+        return exits.verdicts.setdefault(judge, DeltaCache(functools.partial(judge, exits)))
 
 
-def _is_notable(exits: Exits, text: str) -> bool:
-    """Whether a hop may begin in it, or it has a token's mark, which only the full path takes out."""
+def _is_notable(exits: Transitions, text: str) -> bool:
+    """Whether a transition may begin in it, or it has a token's mark, which only the full path takes out."""
     return bool(exits.search(text) or _find_mark(text))
 
 
 def choose(stream: Stream) -> Lane | None:
-    """The lane for the stream's state, if it has one."""
+    """The fast_path for the stream's state, if it has one."""
     state, held = stream.state, stream.held
     if stream.ending.holding:
         return None
@@ -76,25 +76,25 @@ def choose(stream: Stream) -> Lane | None:
     return _text_after_space if field.pending else _text
 
 
-# Part of a hop
+# Part of a transition
 
 
-def _is_unfinished(exits: Exits, text: str) -> bool:
+def _is_unfinished(exits: Transitions, text: str) -> bool:
     found: Any = len(text) < _MOST_UNREAD and exits.match(text + "\0", 1)
     return bool(found) and found.end(found.lastgroup) > len(text)
 
 
-def _wait_for(stream: Stream, exits: Exits, held: str) -> Lane:
+def _wait_for(stream: Stream, exits: Transitions, held: str) -> Lane:
     stream.verdicts = _verdicts(exits, _is_unfinished)
-    stream.before_unread = ("\n" if stream.last[-1] == "\n" else " ") + held
+    stream.before_deferred = ("\n" if stream.last[-1] == "\n" else " ") + held
     return _waiting
 
 
 def _waiting(stream: Stream, text: str) -> Delta:
-    unread = stream.unread + text
-    if not stream.verdicts[stream.before_unread + unread]:
+    deferred = stream.deferred + text
+    if not stream.verdicts[stream.before_deferred + deferred]:
         return stream.step(text)
-    stream.unread = unread
+    stream.deferred = deferred
     delta = blank_delta()
     delta.reasoning = delta.content = ""
     delta.tool_calls = ()
@@ -105,30 +105,30 @@ def _alarmed(stream: Stream, text: str) -> Delta:
     if not text or text[0].isspace():
         return stream.step(text)
     stream.settle()
-    stream.lane = _wait_for(stream, stream.exits, "")
+    stream.fast_path = _wait_for(stream, stream.exits, "")
     return _waiting(stream, text)
 
 
 # Reasoning and content
 
 
-def _split_space(exits: Exits, text: str) -> tuple[str, str]:
+def _split_space(exits: Transitions, text: str) -> tuple[str, str]:
     return _ALARM if _is_notable(exits, text) else (body := text.rstrip(), text[len(body) :])
 
 
-def _keep_space(exits: Exits, text: str) -> tuple[str, str]:
+def _keep_space(exits: Transitions, text: str) -> tuple[str, str]:
     return _ALARM if _is_notable(exits, text) else (text, "")
 
 
 def _text(stream: Stream, text: str) -> Delta:
     body, space = stream.verdicts[text]
     if not body:
-        if not space or len(stream.unread) > _MOST_UNREAD:
+        if not space or len(stream.deferred) > _MOST_UNREAD:
             return _alarmed(stream, text)
-        stream.unread += space
+        stream.deferred += space
         return Delta()
-    body = stream.unread + body
-    stream.unread = space
+    body = stream.deferred + body
+    stream.deferred = space
     stream.run.append(body)
     delta = blank_delta()
     delta.tool_calls = ()
@@ -143,12 +143,12 @@ def _text_after_space(stream: Stream, text: str) -> Delta:
     """The field withholds something, which this delta may release."""
     if not stream.verdicts[text][0]:
         return _text(stream, text)
-    text, stream.unread = stream.unread + text, ""
+    text, stream.deferred = stream.deferred + text, ""
     stream.field.write(text, stream.position)
     stream.last = text
     stream.position += len(text)
     if not stream.field.pending:
-        stream.lane = _text
+        stream.fast_path = _text
     return stream.delta()
 
 
@@ -168,20 +168,20 @@ def _more_arguments(stream: Stream, arguments: str) -> Delta:
 
 
 @functools.lru_cache(maxsize=256)
-def _json_verdicts(stops: str, ends: str) -> dict[str, Verdicts]:
-    """For text that only opens and closes strings: what to pass on, the quote left open, what is unread, and
+def _json_verdicts(stops: str, ends: str) -> dict[str, DeltaCache]:
+    """For text that only opens and closes strings: what to pass on, the quote left open, what is deferred, and
     the verdicts for that state."""
     outside, plain = rf'[^"{{}}{one_of(stops + ends)}]*', rf'[^"\\\0-\x1f{one_of(ends)}]*'
     string = rf'"{plain}(?:\\[^\0-\x1f{one_of(ends)}]{plain}){{0,64}}'
     harmless = re.compile(rf'{outside}(?:{string}"{outside}){{0,64}}(?:{string}(\\?))?').fullmatch
 
-    def judge(before: str, text: str) -> tuple[str, str, str, Verdicts] | None:
+    def judge(before: str, text: str) -> tuple[str, str, str, DeltaCache] | None:
         if _find_mark(text) or not (found := harmless(before + text)):
             return None
-        quote, unread = ("", "") if found[1] is None else ('"', found[1])
-        return (before[1:] + text).removesuffix(unread), quote, unread, states[quote + unread]
+        quote, deferred = ("", "") if found[1] is None else ('"', found[1])
+        return (before[1:] + text).removesuffix(deferred), quote, deferred, states[quote + deferred]
 
-    states = {before: Verdicts(functools.partial(judge, before)) for before in ("", '"', '"\\')}
+    states = {before: DeltaCache(functools.partial(judge, before)) for before in ("", '"', '"\\')}
     return states
 
 
@@ -196,15 +196,15 @@ def _json(stream: Stream, text: str) -> Delta:
     verdict = stream.verdicts[text]
     if verdict is None:
         return stream.step(text)
-    text, stream.reader.quote, stream.unread, stream.verdicts = verdict
+    text, stream.reader.quote, stream.deferred, stream.verdicts = verdict
     stream.position += len(text)
     return _more_arguments(stream, text) if text else Delta()
 
 
 @functools.lru_cache(maxsize=256)
-def _literal_verdicts(ends: str, quote: str, has_escapes: bool) -> Verdicts:
+def _literal_verdicts(ends: str, quote: str, has_escapes: bool) -> DeltaCache:
     notable = re.compile(f"[{MARKS}{one_of(ends)}]").search
-    return Verdicts(lambda text: None if notable(text) else string_piece(text, quote, has_escapes))
+    return DeltaCache(lambda text: None if notable(text) else string_piece(text, quote, has_escapes))
 
 
 def _choose_literal(stream: Stream, state: CallState) -> Lane | None:
@@ -216,15 +216,15 @@ def _choose_literal(stream: Stream, state: CallState) -> Lane | None:
 
 
 def _literal(stream: Stream, text: str) -> Delta:
-    whole = stream.unread + text
+    whole = stream.deferred + text
     if (verdict := stream.verdicts[whole]) is None:
         return stream.step(text)
-    arguments, stream.unread = verdict
-    stream.position += len(whole) - len(stream.unread)
+    arguments, stream.deferred = verdict
+    stream.position += len(whole) - len(stream.deferred)
     return _more_arguments(stream, arguments) if arguments else Delta()
 
 
-def _escape(exits: Exits, text: str) -> str:
+def _escape(exits: Transitions, text: str) -> str:
     return "" if _is_notable(exits, text) else escaped(text)
 
 
@@ -240,7 +240,7 @@ def _element(stream: Stream, text: str) -> Delta:
     return _more_arguments(stream, arguments)
 
 
-def _split_newline(exits: Exits, text: str) -> tuple[str, str, str] | None:
+def _split_newline(exits: Transitions, text: str) -> tuple[str, str, str] | None:
     """A tagged value's text, that text escaped, and a last newline, which may be layout."""
     body = text.removesuffix("\n")
     return None if not text or _is_notable(exits, text) else (body, escaped(body), text[len(body) :])
@@ -261,7 +261,7 @@ def _value(stream: Stream, text: str) -> Delta:
     stream.last = text
     stream.position += len(text)
     stream.reader.write(text)
-    stream.lane = _value_lane(stream.reader)
+    stream.fast_path = _value_lane(stream.reader)
     return stream.delta()
 
 
@@ -270,9 +270,9 @@ def _string_value(stream: Stream, text: str) -> Delta:
     if verdict is None:
         return _alarmed(stream, text)
     body, arguments, newline = verdict
-    if stream.unread:
+    if stream.deferred:
         body, arguments = "\n" + body, "\\n" + arguments
-    stream.unread = newline
+    stream.deferred = newline
     if not body:
         return Delta()
     stream.last = body
@@ -284,13 +284,13 @@ def _withheld_value(stream: Stream, text: str) -> Delta:
     value, verdict = stream.reader, stream.verdicts[text]
     if verdict is None:
         return _alarmed(stream, text)
-    body, stream.unread = stream.unread + verdict[0], verdict[2]
+    body, stream.deferred = stream.deferred + verdict[0], verdict[2]
     if body:
         stream.last = body
         stream.position += len(body)
         value.withhold(body)
         if value.is_string:
-            stream.lane = _string_value
+            stream.fast_path = _string_value
             return stream.delta()
     return Delta()
 

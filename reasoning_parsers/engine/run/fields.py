@@ -15,7 +15,7 @@ class Withheld(Constants):
     NEWLINE: ClassVar[Withheld]  # one that the output does not spell as such
 
 
-class Text:
+class GrowingText:
     """Text that grows, and is handed out piece by piece."""
 
     __slots__ = ("fresh", "parts", "unmark")
@@ -39,7 +39,7 @@ class Text:
         return self.unmark(text) if self.unmark else text
 
 
-class Field(Text):
+class Field(GrowingText):
     """Positions below zero are in the prompt: such text counts as visible, but is never handed out."""
 
     __slots__ = (
@@ -49,7 +49,7 @@ class Field(Text):
     def __init__(
         self, trims: bool, indents: bool, problems: list[Problem], unmark: Callable[[str], str] | None
     ) -> None:
-        Text.__init__(self, unmark)
+        GrowingText.__init__(self, unmark)
         self.trims = trims
         self.indents = indents  # the first line keeps its indentation
         self.problems = problems

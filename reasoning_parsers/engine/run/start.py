@@ -42,7 +42,7 @@ def open_stream(
     machine: Machine, trims: bool, tools: Mapping[str, Any] | None, tail: str | None, switched: bool | None
 ) -> Stream:
     stream = Stream(machine, trims, tools)
-    inside = machine.shape.start.inside
+    inside = machine.format.start.inside
     if tail:
         stream.position = -len(tail)
         stream.scan(tail)

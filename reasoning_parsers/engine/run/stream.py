@@ -8,39 +8,41 @@ from typing import Any
 from ...message import Delta, Message, Span, SpanKind, ToolCallDelta
 from ..compile.machine import Machine
 from ..compile.patterns import Marker
-from ..compile.states import Exits
-from . import fast_paths as lanes
+from ..compile.states import Transitions
+from . import fast_paths as fast_paths
 from .call_stream import CallStream
 from .end_tokens import EndFilter
 
 
 class Stream(CallStream):
-    __slots__ = ("_calls_sent", "before_unread", "ending", "exits", "lane", "run", "unread", "verdicts")
-    exits: Exits
-    verdicts: lanes.Verdicts
+    __slots__ = ("_calls_sent", "before_deferred", "deferred", "ending", "exits", "fast_path", "run", "verdicts")
+    exits: Transitions
+    verdicts: fast_paths.DeltaCache
 
     def __init__(self, machine: Machine, trims: bool, tools: Mapping[str, Any] | None) -> None:
         CallStream.__init__(self, machine, trims, tools)
         self.ending = EndFilter(machine.ending)
-        self.lane: Callable[[Stream, str], Delta] = Stream.step
-        self.unread = self.before_unread = ""  # what a lane has put off, and what the machine withholds before it
+        self.fast_path: Callable[[Stream, str], Delta] = Stream.step
+        self.deferred = self.before_deferred = (
+            ""  # what a fast_path has put off, and what the machine withholds before it
+        )
         self.run: list[str] = []
         self._calls_sent = 0
 
     def step(self, text: str) -> Delta:
-        """Reads any delta. `lane` does the same, and is quicker while nothing happens."""
+        """Reads any delta. `fast_path` does the same, and is quicker while nothing happens."""
         if self.run:
             self.settle()
-        text, self.unread = self.unread + text, ""
+        text, self.deferred = self.deferred + text, ""
         if self.ending.holding or self.ending.alarm(text):
             text = self.ending.feed(text)
         if text:
             self.scan(text)
-        self.lane = lanes.choose(self) or Stream.step
+        self.fast_path = fast_paths.choose(self) or Stream.step
         return self.delta()
 
     def settle(self) -> None:
-        """Enters the run of text that a lane has handed out into its field."""
+        """Enters the run of text that a fast_path has handed out into its field."""
         if self.run:
             self.last = text = "".join(self.run)
             self.run.clear()
@@ -49,7 +51,7 @@ class Stream(CallStream):
 
     def finish(self, text: str = "") -> None:
         self.settle()
-        text, end_tokens = self.ending.finish(self.unread + text)
+        text, end_tokens = self.ending.finish(self.deferred + text)
         # An end token can also be the marker that closes a call, or reasoning.
         may_close = end_tokens and (text or self.state or self.held or self.place.echo)
         if closer := may_close and _closer_at(end_tokens, self.machine.call_closers):
@@ -61,12 +63,12 @@ class Stream(CallStream):
             self.scan(text)
         self.end_calls()
         self.position += len(end_tokens)
-        paused = self.machine.shape.resumes and self.calls
+        paused = self.machine.format.resumes and self.calls
         if self.place.reasoning and not paused and not _closer_at(end_tokens, self.machine.reasoning_closers):
             self.report("unclosed_reasoning", "The output ends inside reasoning.")
         self.reasoning.finish()
         self.content.finish()
-        if self.machine.shape.fallback and not self.content.visible and not self.calls:
+        if self.machine.format.fallback and not self.content.visible and not self.calls:
             self.content.insert(str(self.reasoning) if self.reasoning.visible else "")
 
     @property
@@ -75,7 +77,7 @@ class Stream(CallStream):
         return self.place.reasoning and not _closer_at(self.ending.withheld(), self.machine.reasoning_closers)
 
     def delta(self) -> Delta:
-        delta = lanes.blank_delta()
+        delta = fast_paths.blank_delta()
         delta.reasoning = self.reasoning.take() if self.reasoning.fresh else ""
         delta.content = self.content.take() if self.content.fresh else ""
         delta.tool_calls = self._call_deltas() if self._calls_sent < len(self.calls) else ()

@@ -2,7 +2,7 @@
 
 Each `_read_*` method consumes from `buffer[position:end]` and returns where it stopped, or `~position` to withhold
 the rest until more comes. The buffer has one character of context before and one NUL after (patterns.py).
-Only withheld text is ever read again, and a hop has a bounded number of parts, so the cost is linear.
+Only withheld text is ever read again, and a transition has a bounded number of parts, so the cost is linear.
 """
 
 from __future__ import annotations
@@ -17,14 +17,14 @@ from ... import limits
 from ...message import Problem
 from ..compile.machine import Machine
 from ..compile.patterns import PUNCTUATION_LENGTH
-from ..compile.states import Action, Exits, Hop, Place, Stage
+from ..compile.states import Action, Stage, TextState, Transition, Transitions
 from .fields import Field, Withheld
 
 _skip_space: Callable[[str, int], Any] = re.compile(r"\s*").match
 
 
 @dataclass(slots=True)
-class Trial:
+class UnnamedCall:
     """A record that is being read, but has no name yet: it may still turn out to be text."""
 
     start: int
@@ -53,9 +53,9 @@ class TextStream:
         self.decided = False  # whether a marker has said that reasoning is over
         self.position = 0  # in the output, of the end of what has come
         self.held: list[str] = []
-        self.awaited: Exits | None = None  # where what is withheld is the start of one of these
+        self.awaited: Transitions | None = None  # where what is withheld is the start of one of these
         self.last = "\n"  # ends in the character before what is withheld
-        self.trial: Trial | None = None
+        self.trial: UnnamedCall | None = None
         self.no_trial_before = -sys.maxsize
         self.final = False
         self.base = 0  # the position of buffer[0]
@@ -85,7 +85,7 @@ class TextStream:
         if self.trial:
             self._review_trial(self.trial, buffer, position)
 
-    def _review_trial(self, trial: Trial, buffer: str, consumed: int) -> None:
+    def _review_trial(self, trial: UnnamedCall, buffer: str, consumed: int) -> None:
         """Keeps the text of a record on trial, and reads it again if it fails."""
         trial.consumed.append(buffer[max(1, trial.start - self.base) : consumed])
         if self.final and not trial.failed:
@@ -99,7 +99,7 @@ class TextStream:
         self.drop_trial(trial)
         self.scan("")
 
-    def fail_trial(self, trial: Trial, position: int) -> int:
+    def fail_trial(self, trial: UnnamedCall, position: int) -> int:
         """Goes back to read it as text. No other trial may begin in it, so nothing is read more than twice."""
         self.no_trial_before = max(self.base + position, trial.start + 1)
         if trial.start <= self.base:
@@ -108,11 +108,11 @@ class TextStream:
         self.drop_trial(trial)
         return trial.start - self.base
 
-    def drop_trial(self, trial: Trial) -> None:
+    def drop_trial(self, trial: UnnamedCall) -> None:
         self.read = trial.read
         self.trial = None
 
-    def switch(self, place: Place) -> None:
+    def switch(self, place: TextState) -> None:
         """Goes to a place, just after a marker."""
         self.place = place
         self.field = self.reasoning if place.reasoning else self.content
@@ -123,7 +123,7 @@ class TextStream:
     def report(self, code: str, message: str) -> None:
         self.problems.append(Problem(code, message))
 
-    def edge_exits(self) -> Exits:
+    def edge_exits(self) -> Transitions:
         stage = Stage.CONTENT if self.content.visible else Stage.NO_CONTENT if self.reasoning.visible else Stage.NOTHING
         return self.place.exits[stage]
 
@@ -159,22 +159,22 @@ class TextStream:
         self.field.write(buffer[start], self.base + start)
         return start + 1
 
-    def attempt(self, exits: Exits, found: Any, buffer: str, start: int, end: int) -> int | None:
-        """Takes the hop that was found, or waits for the rest of it. None means that it is text after all."""
+    def attempt(self, exits: Transitions, found: Any, buffer: str, start: int, end: int) -> int | None:
+        """Takes the transition that was found, or waits for the rest of it. None means that it is text after all."""
         stop: int = found.end(found.lastgroup)
         if stop > end:
             if not self.final:
                 self.awaited = exits
                 return ~start
-            begun = exits.hops[found.lastgroup]
+            begun = exits.transitions[found.lastgroup]
             found = exits.match_whole(buffer, start)
             if not found:
                 return end if self.cut_off(exits, begun, buffer, start) else None
             stop = found.end(found.lastgroup)
-        return stop if self.take(exits.hops[found.lastgroup], found, start, stop) else None
+        return stop if self.take(exits.transitions[found.lastgroup], found, start, stop) else None
 
-    def take(self, hop: Hop, found: re.Match[str], start: int, stop: int) -> bool:
-        action, place = hop.action, hop.target if type(hop.target) is Place else self.place
+    def take(self, transition: Transition, found: re.Match[str], start: int, stop: int) -> bool:
+        action, place = transition.action, transition.target if type(transition.target) is TextState else self.place
         if action is Action.ALARM:
             return False
         if action is Action.LONG_NAME:
@@ -183,7 +183,7 @@ class TextStream:
         if action is Action.DANGLING:
             self.report_cut_off()
         text, start = found.string[start:stop], self.base + start
-        if action is Action.ECHO:
+        if action is Action.KEEP_AS_TEXT:
             self._echo(place, text, start)
             return True
         opens_message = action is Action.SWITCH and self.machine.in_messages and place is not self.machine.content
@@ -197,7 +197,7 @@ class TextStream:
             self.field.separate(start)
         return True
 
-    def _echo(self, place: Place, text: str, start: int) -> None:
+    def _echo(self, place: TextState, text: str, start: int) -> None:
         if place.echo or place.reasoning != self.place.reasoning:
             self.switch(place)
         if place.echo:
@@ -206,17 +206,17 @@ class TextStream:
         self.field.write(text, start)
         self.read = TextStream._read_edge if place.between_markers else TextStream.read_running
 
-    def cut_off(self, exits: Exits, begun: Hop, buffer: str, start: int) -> bool:
-        """Settles a hop that the end of the output cut short (rules 13 and 14). False leaves it to be read on."""
+    def cut_off(self, exits: Transitions, begun: Transition, buffer: str, start: int) -> bool:
+        """Settles a transition that the end of the output cut short (rules 13 and 14)."""
         if begun.action is Action.CLOSER and self.read is TextStream._read_edge:
             return True
         opener = begun.opener
         # A message's opener is several markers, of which one whole one is enough.
         parts = tuple(text for text in exits.literals if self.machine.in_messages and len(text) > PUNCTUATION_LENGTH)
         opened = opener and (opener.match(buffer, start) or buffer.startswith(parts, _skip_space(buffer, start).end()))
-        if opener and opened and (opener.distinctive or begun.follows_call):
+        if opener and opened and (opener.is_unambiguous or begun.follows_call):
             only_markers = exits.match_cut(buffer, start) is not None
-            if begun.begins and (opener.distinctive or not only_markers):
+            if begun.begins and (opener.is_unambiguous or not only_markers):
                 self.report_cut_off()
             if only_markers:
                 self.switch(self.place)

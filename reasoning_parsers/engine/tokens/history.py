@@ -10,9 +10,9 @@ from itertools import accumulate
 from ...grammar.expressions import Choice
 from ...message import SpanKind
 from ..compile.machine import Machine
-from ..compile.patterns import searching, spell, starts
+from ..compile.patterns import first_literals, searching, spell
 from ..compile.states import Action, Stage
-from ..request import Turn
+from ..request import RequestFormat
 from ..run.end_tokens import visible_end
 from ..run.start import last_header, open_stream
 from ..run.stream import Stream
@@ -24,7 +24,7 @@ _ROLE = re.compile(r"(?:\w*\n)?")
 class History:
     """The ids of a turn, found in ids that may also hold its prompt."""
 
-    def __init__(self, turn: Turn, token_ids: Sequence[int], may_be_prompt: bool = False) -> None:
+    def __init__(self, turn: RequestFormat, token_ids: Sequence[int], may_be_prompt: bool = False) -> None:
         self._machine = machine = turn.tokens.machine(turn.options, splits=True)
         self._may_be_prompt = may_be_prompt
         self._first, self._pieces, self._start, tail = self._find_turn(turn, token_ids)
@@ -33,7 +33,7 @@ class History:
         last = _before_foreign_run(turn.tokens, token_ids, self._first, self._pieces)
         self._text = "".join(self._pieces[:last])[self._start :]
 
-    def _find_turn(self, turn: Turn, token_ids: Sequence[int]) -> tuple[int, list[str], int, str | None]:
+    def _find_turn(self, turn: RequestFormat, token_ids: Sequence[int]) -> tuple[int, list[str], int, str | None]:
         """The first token that was decoded, the pieces, where in them the output starts, and the prompt's tail."""
         tokens, prompt = turn.tokens, turn.prompt
         if isinstance(prompt, str) and prompt:
@@ -138,7 +138,7 @@ def _may_open_reasoning(stream: Stream) -> bool:
     buffer = f"\n{''.join(stream.held)}\0"
     exits = stream.place.exits[Stage.NOTHING]
     found = exits.match(buffer, 1)
-    target = exits.hops[found.lastgroup or ""].target if found else None
+    target = exits.transitions[found.lastgroup or ""].target if found else None
     return target in stream.machine.thoughts.values()
 
 
@@ -146,9 +146,13 @@ def _is_one_message(machine: Machine, text: str) -> bool:
     """Whether the text is one message of the model's that does not end its turn."""
     exits = machine.content.exits[Stage.NOTHING]
     opened = exits.match_whole(f"\n{text}\0", 1)
-    if not opened or exits.hops[opened.lastgroup or ""].action not in (Action.SWITCH, Action.CALL, Action.ECHO):
+    if not opened or exits.transitions[opened.lastgroup or ""].action not in (
+        Action.SWITCH,
+        Action.CALL,
+        Action.KEEP_AS_TEXT,
+    ):
         return False
-    shape = machine.shape
-    closers = Choice(tuple(block.closer for block in (*shape.thoughts, *shape.answers) if block.closer))
-    closed = searching(f"({spell(closers).whole})", starts(closers)).search(text)
+    format = machine.format
+    closers = Choice(tuple(block.closer for block in (*format.thoughts, *format.answers) if block.closer))
+    closed = searching(f"({spell(closers).whole})", first_literals(closers)).search(text)
     return not machine.ending.anywhere.search(text) and (not closed or closed.end(1) >= visible_end(text, len(text)))

@@ -13,7 +13,7 @@ from dataclasses import replace
 
 from ...grammar.expressions import Choice, Expr, Splice, Text, descend, transform, written
 from ...grammar.expressions import Sequence as Items
-from ...grammar.format import Shape
+from ...grammar.format import Format
 from ..compile.machine import Machine, Options
 from ..compile.patterns import PUNCTUATION_LENGTH, spell
 from .vocabulary import Vocabulary
@@ -43,46 +43,46 @@ def _specialise(expr: Expr, tokens: list[str]) -> Expr:
 
 
 class TokenFormat:
-    def __init__(self, vocabulary: Vocabulary, shape: Shape, match_tokens: bool) -> None:
+    def __init__(self, vocabulary: Vocabulary, format: Format, match_tokens: bool) -> None:
         self.vocabulary = vocabulary
         candidates = {n: token for n, token in vocabulary.added.items() if _can_be_marker(token)}
-        self.shape = shape.transformed(lambda expr: _specialise(expr, list(candidates.values())))
-        literals = _literals(self.shape.expressions()) + "\0" + shape.notation.quote
+        self.format = format.transformed(lambda expr: _specialise(expr, list(candidates.values())))
+        literals = _literals(self.format.expressions()) + "\0" + format.notation.quote
         used = {n: token for n, token in candidates.items() if token in literals}
         firsts = sorted({token[0] for token in used.values()}) if match_tokens else []
         self._marks = {first: chr(_FIRST_MARK + n) for n, first in enumerate(firsts)}
         self._token = re.compile("|".join(map(re.escape, sorted(used.values(), key=len, reverse=True))) or "(?!)")
         self.markers = {n: self.mark(token) for n, token in used.items()}  # the added tokens of the format, by id
         self.foreign = vocabulary.special - used.keys()
-        marked = self.shape.transformed(lambda expr: Text(self.mark(expr.text)) if isinstance(expr, Text) else expr)
+        marked = self.format.transformed(lambda expr: Text(self.mark(expr.text)) if isinstance(expr, Text) else expr)
         # Some SentencePiece tokenizers put a space after each added token of a prompt.
-        header = self.shape.header and transform(self.shape.header, self._in_parts)
+        header = self.format.header and transform(self.format.header, self._in_parts)
         self.marked = replace(
-            marked, header=header, notation=replace(shape.notation, quote=self.mark(shape.notation.quote))
+            marked, header=header, notation=replace(format.notation, quote=self.mark(format.notation.quote))
         )
-        ends = _literals(filter(None, [self.shape.end]))
+        ends = _literals(filter(None, [self.format.end]))
         self.end_ids = frozenset(n for n, token in used.items() if token in ends)
-        inner = _literals(replace(self.shape, header=None, end=None).expressions()) + "\0" + shape.notation.quote
+        inner = _literals(replace(self.format, header=None, end=None).expressions()) + "\0" + format.notation.quote
         self.needs_special_tokens = any(n in vocabulary.special and token in inner for n, token in used.items())
         self.gates: dict[Options, object] = {}  # a cache for gate.py
         self._machines: dict[tuple[Options, bool], Machine] = {}
 
     @classmethod
-    def of(cls, vocabulary: Vocabulary, shape: Shape, match_tokens: bool) -> TokenFormat:
+    def of(cls, vocabulary: Vocabulary, format: Format, match_tokens: bool) -> TokenFormat:
         formats = vocabulary.formats
-        found = formats.get((shape, match_tokens))
+        found = formats.get((format, match_tokens))
         if not isinstance(found, cls):
             if len(formats) >= _MOST_FORMATS:
                 formats.clear()
-            found = formats[shape, match_tokens] = cls(vocabulary, shape, match_tokens)
+            found = formats[format, match_tokens] = cls(vocabulary, format, match_tokens)
         return found
 
     def machine(self, options: Options, splits: bool = False) -> Machine:
         """With `splits`, reasoning is told from content even where the grammar leaves it in there."""
         key = (options, splits and self.marked.unsplit)
         if key not in self._machines:
-            shape = replace(self.marked, unsplit=False) if splits else self.marked
-            self._machines[key] = Machine(shape, options, self.unmark if self._marks else None)
+            format = replace(self.marked, unsplit=False) if splits else self.marked
+            self._machines[key] = Machine(format, options, self.unmark if self._marks else None)
         return self._machines[key]
 
     def _in_parts(self, expr: Expr) -> Expr:

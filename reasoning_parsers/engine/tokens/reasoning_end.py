@@ -8,13 +8,13 @@ from typing import NamedTuple
 
 from ...grammar.expressions import Choice, Expr, Header, Hole, Repeat, Text, descend, may_be_empty, written
 from ..compile.machine import Machine, Options
-from ..compile.patterns import MARKS, Marker, searching, starts
+from ..compile.patterns import MARKS, Marker, first_literals, searching
 from .marks import TokenFormat, as_ints
 
 TAIL = 160  # tokens before the window, enough for a marker that is spelled byte by byte
 
 
-class Ending(NamedTuple):
+class FoundEnd(NamedTuple):
     """`text` is what the tokens so far hold of what follows: an implicit opener, or a run-on after the closer."""
 
     offset: int
@@ -35,27 +35,27 @@ def _last_literals(expr: Expr) -> set[str]:
 
 
 def _ending_markers(machine: Machine) -> tuple[list[Expr], list[Expr]]:
-    shape = machine.shape
-    ends_at = {rule for block in shape.thoughts for rule in block.ends_at}
-    explicit = [block.closer for block in shape.thoughts if block.closer]
+    format = machine.format
+    ends_at = {rule for block in format.thoughts for rule in block.ends_at}
+    explicit = [block.closer for block in format.thoughts if block.closer]
     # Of several pairs, the model's is the one that its tokenizer has tokens for.
     explicit = [closer for closer in explicit if re.search(f"[{MARKS}]", written(closer))] or explicit
-    explicit += [block.opener for block in shape.answers if "answer" in ends_at]
-    cuts = "calls" in ends_at and not shape.resumes and (machine.options.calls_allowed or machine.in_messages)
+    explicit += [block.opener for block in format.answers if "answer" in ends_at]
+    cuts = "calls" in ends_at and not format.resumes and (machine.options.calls_allowed or machine.in_messages)
     openers = [opener.expr for opener in machine.calls.openers()] if cuts and machine.calls else []
     return explicit, [expr for expr in openers if not any(isinstance(node, Header) for node in descend(expr))]
 
 
-class Gate:
+class EndDetector:
     def __init__(self, tokens: TokenFormat, options: Options) -> None:
         self._tokens = tokens
         machine = tokens.machine(options, splits=True)
         explicit, implicit = _ending_markers(machine)
         # A reasoning message can look like the start of a call's.
-        others = [block.opener for block in machine.shape.thoughts if machine.in_messages]
+        others = [block.opener for block in machine.format.thoughts if machine.in_messages]
         kinds = {"other": others, "explicit": explicit, "implicit": implicit}
         pattern = "|".join(f"(?P<{k}>{Marker(Choice(tuple(v))).spelling.whole})" for k, v in kinds.items() if v)
-        self._search = searching(pattern, starts(Choice((*explicit, *implicit)))).search
+        self._search = searching(pattern, first_literals(Choice((*explicit, *implicit)))).search
         singles = {n: found for n, text in tokens.markers.items() if (found := self._in_text(text, 0))}
         shared = "".join(map(written, others))
         singles = {n: found for n, found in singles.items() if tokens.markers[n] not in shared}
@@ -85,22 +85,22 @@ class Gate:
                 return kind == "implicit", text[found.start() if kind == "implicit" else position :]
         return None
 
-    def find(self, token_ids: Sequence[int], preceding: Sequence[int]) -> Ending | None:
+    def find(self, token_ids: Sequence[int], preceding: Sequence[int]) -> FoundEnd | None:
         """The first token that completes a marker."""
         for offset, token in enumerate(token_ids):
             if token in self._singles:
-                return Ending(offset, *self._singles[token])
+                return FoundEnd(offset, *self._singles[token])
             if token in self.triggers:
                 earlier = as_ints(preceding[max(0, len(preceding) - TAIL + offset) :])
                 *before, last = self._tokens.pieces([*earlier, *token_ids[max(0, offset - TAIL) : offset + 1]])
                 text = "".join(before)
                 if found := self._in_text(text + last, len(text)):
-                    return Ending(offset, found[0], self._tokens.unmark(found[1]))
+                    return FoundEnd(offset, found[0], self._tokens.unmark(found[1]))
         return None
 
 
-def gate_of(tokens: TokenFormat, options: Options) -> Gate:
+def end_detector(tokens: TokenFormat, options: Options) -> EndDetector:
     gate = tokens.gates.get(options)
-    if not isinstance(gate, Gate):
-        gate = tokens.gates[options] = Gate(tokens, options)
+    if not isinstance(gate, EndDetector):
+        gate = tokens.gates[options] = EndDetector(tokens, options)
     return gate

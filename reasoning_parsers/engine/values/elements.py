@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from ... import limits
 from ...tools import ANY, STRING, Schema
-from ..run.calls import Call
+from ..run.calls import CallBuilder
 from .json_text import escaped, quoted
 from .tagged import typed
 
@@ -24,7 +24,7 @@ class _Element:
 class ElementReader:
     """A string argument streams. Any other is withheld until the next begins, since a repeated key makes a list."""
 
-    def __init__(self, call: Call, item_key: str) -> None:
+    def __init__(self, call: CallBuilder, item_key: str) -> None:
         self._call = call
         self._item_key = item_key
         self._waiting: list[_Element] = []

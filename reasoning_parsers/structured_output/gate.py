@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from .matcher import Masks
 
 
-class Turn:
+class Gate:
     """A turn that is constrained from its first token."""
 
     # The next row: every token but `banned` where that is set, else what `fill` writes, else the matcher's mask.
@@ -40,7 +40,7 @@ class Turn:
         self.matcher.rollback(self.matcher.steps - mark)
 
 
-class ReasoningTurn(Turn):
+class ReasonerGate(Gate):
     """A turn that is free until a reasoner with no grammar sees the end of reasoning."""
 
     def __init__(self, matcher: Matcher, reasoner: Any, history: list[int], ends: frozenset[int]) -> None:

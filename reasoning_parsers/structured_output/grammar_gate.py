@@ -10,13 +10,13 @@ import sys
 from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
-from ..engine import request as engine
+from ..engine.request import RequestFormat
 from ..engine.run.start import open_stream
 from ..errors import InvalidRequestError
 from ..grammar.expressions import written
+from .gate import Gate
 from .markup import NO_TEXT, Ids, Thought, encode, markup_of, prefixes, remainder
 from .matcher import Matcher
-from .turn import Turn
 
 if TYPE_CHECKING:
     from .backend import Backend
@@ -44,8 +44,8 @@ class Answer(NamedTuple):
 State = Lead | Thinking | Answer
 
 
-class GrammarTurn(Turn):
-    def __init__(self, matcher: Matcher, backend: Backend, terms: engine.Turn, request: Request) -> None:
+class GrammarGate(Gate):
+    def __init__(self, matcher: Matcher, backend: Backend, terms: RequestFormat, request: Request) -> None:
         super().__init__(matcher)
         self._backend, self._ends = backend, backend.tokens.ends
         self._markup = markup = markup_of(terms.tokens, terms.options, terms.match_tokens)
@@ -57,7 +57,7 @@ class GrammarTurn(Turn):
         self._watched: frozenset[int] | None = None  # where set, any other token is plain reasoning
         self._enter(self._start(terms, request.reasoning_ended is False))
 
-    def _start(self, terms: engine.Turn, said_open: bool) -> State:
+    def _start(self, terms: RequestFormat, said_open: bool) -> State:
         markup, machine, tail = self._markup, self._markup.machine, terms.tail(True)
         stream = open_stream(machine, False, None, tail, terms.switched)
         thoughts = list(markup.thoughts.values())
@@ -68,7 +68,7 @@ class GrammarTurn(Turn):
             return Thinking(thoughts[0])
         if answering:
             return Answer(())
-        header = encode(written(machine.shape.header)) if machine.in_messages and machine.shape.header else b""
+        header = encode(written(machine.format.header)) if machine.in_messages and machine.format.header else b""
         befores = [b"", header] if tail is None else [header + encode(tail)]
         openers = [] if stream.decided else thoughts
         stops = self._stops(thoughts[0].layout if thoughts and stream.decided else b"")
@@ -86,7 +86,7 @@ class GrammarTurn(Turn):
     def _wrappers(self) -> list[bytes]:
         """The answer's openers. A constraint that can begin with one, or with a call, has to write its own."""
         markup = self._markup
-        openers = [encode(written(block.opener)) for block in markup.machine.shape.answers]
+        openers = [encode(written(block.opener)) for block in markup.machine.format.answers]
         if any(self._fits(markup.spell(opener.rstrip())) for opener in (*openers, *markup.call_openers)):
             return []
         return [start for opener in openers for start in prefixes(opener)[len(opener.rstrip()) :]]
