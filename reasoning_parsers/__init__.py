@@ -1,11 +1,5 @@
 """Split LLM output into reasoning, content and tool calls. Only the names in `__all__` are public."""
 
-import os as _os
-
-# In a clone, grammars/ and adapters/ stand beside this package, which hides an installed copy from `python`.
-if _os.path.isfile(_os.path.join(__path__[0], _os.pardir, "pyproject.toml")):
-    __path__.append(_os.path.dirname(__path__[0]))
-
 from typing import TYPE_CHECKING
 
 from .errors import GrammarError, InvalidRequestError, PluginError, UnknownParserError

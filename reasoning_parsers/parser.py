@@ -232,6 +232,11 @@ class Parser:
         return self._turn.tokenizer is None or self._turn.tokens.needs_special_tokens
 
 
+def request_format(parser: Parser) -> RequestFormat:
+    """For the rest of the package: the format as it applies to a parser's request. It must not be changed."""
+    return parser._turn
+
+
 def _check_prompt_ids(prompt: Any, tokenizer: Any) -> None:
     if (
         not hasattr(prompt, "__getitem__")

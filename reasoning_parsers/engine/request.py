@@ -8,8 +8,9 @@ from typing import Any
 
 from ..errors import InvalidRequestError
 from ..grammar.format import Format
+from ..message import Message
 from .compile.machine import Machine, Options, compile_machine
-from .run.start import last_header, open_stream, turn_so_far
+from .run.start import TurnStart, last_header, open_stream, turn_so_far
 from .run.stream import Stream
 from .tokens.marks import TokenFormat
 from .tokens.vocabulary import Vocabulary
@@ -44,6 +45,18 @@ class RequestFormat:
         """A stream of plain or of marked text, in the state in which the prompt leaves the turn."""
         machine = self.tokens.machine(self.options) if marked else compile_machine(self.format, self.options)
         return open_stream(machine, self.trims, self.tools, self.tail(marked), self.switched)
+
+    def start(self, for_tokens: bool = False) -> TurnStart:
+        """Where the turn starts. `for_tokens` gives it in marked text, with reasoning split even under %unsplit."""
+        machine = self.tokens.machine(self.options, splits=True) if for_tokens else self.open().machine
+        tail = self.tail(marked=for_tokens)
+        return TurnStart.of(open_stream(machine, self.trims, self.tools, tail, self.switched), tail)
+
+    def read(self, text: str) -> Message:
+        """The message of a whole output."""
+        stream = self.open()
+        stream.finish(text)
+        return stream.message()
 
     def tail(self, marked: bool = False) -> str | None:
         """What the prompt holds of this turn."""

@@ -5,8 +5,10 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
+from .ids import IdForm
 from .rules import suggestion
 from .syntax import VERSION, Condition, Statement
 
@@ -95,6 +97,10 @@ class Notation:
     item: str = ""
     entities: frozenset[str] = frozenset()
     tolerates: frozenset[str] = frozenset()
+
+    @cached_property
+    def id_form(self) -> IdForm:
+        return IdForm(self.ids)
 
     @classmethod
     def of(cls, settings: Mapping[str, tuple[str, ...]]) -> Notation:

@@ -3,13 +3,45 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
+from ...grammar.format import Block, Format
 from ..compile.machine import Machine
 from .end_tokens import visible_end
 from .stream import Stream
 
 _MARKER_WINDOW = 1024  # of the prompt's end, in which its last reasoning marker is looked for
+
+
+@dataclass(frozen=True)
+class TurnStart:
+    """Where the prompt, the request's switch and the family's default leave a turn, before the model writes."""
+
+    format: Format  # as the stream reads it
+    reads_calls: bool
+    prompt_tail: str | None  # what the prompt holds of the turn: "" after a bare header, None where it does not say
+    thought: Block | None  # the block of reasoning that is open
+    reasoning_is_over: bool  # a marker or the switch has said so
+    has_content: bool  # the prompt has begun the answer's text, or there is a prefix
+    in_message: bool  # a message, or a call's wrapper, is open, and it is not reasoning
+    content_prefix: str  # what the parser puts before the content, under %unsplit
+    pending: str  # the end of the prompt, where that may be the start of a marker
+
+    @classmethod
+    def of(cls, stream: Stream, prompt_tail: str | None) -> TurnStart:
+        machine = stream.machine
+        return cls(
+            format=machine.format,
+            reads_calls=machine.parses_calls,
+            prompt_tail=prompt_tail,
+            thought=next((block for block, state in machine.thoughts.items() if state is stream.place), None),
+            reasoning_is_over=stream.decided,
+            has_content=stream.content.visible,
+            in_message=not stream.place.reasoning and stream.place is not machine.content,
+            content_prefix=str(stream.content),
+            pending="".join(stream.held),
+        )
 
 
 def last_header(machine: Machine, text: str, before: int) -> tuple[int, int] | None:

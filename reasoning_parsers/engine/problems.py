@@ -1,0 +1,42 @@
+"""Every problem that a parser reports: its code, and the text that says what was met and what was done.
+
+A new problem is one entry here and one call of it. A new code also needs a row in docs/behaviour.md, which a test
+compares with `CODES`.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from .. import limits
+from ..message import Problem
+
+CODES: set[str] = set()
+
+
+@dataclass(frozen=True)
+class ProblemKind:
+    """Calling it gives the `Problem`, with the details filled into its text."""
+
+    code: str
+    text: str
+
+    def __post_init__(self) -> None:
+        CODES.add(self.code)
+
+    def __call__(self, **details: object) -> Problem:
+        return Problem(self.code, self.text.format(**details))
+
+
+UNCLOSED_REASONING = ProblemKind("unclosed_reasoning", "The output ends inside reasoning.")
+STRAY_MARKER = ProblemKind("stray_marker", "The closer at {position} closes nothing, and is text.")
+
+CUT_BEFORE_NAME = ProblemKind("truncated_call", "The output ends before a call has its name.")
+CUT_IN_ARGUMENTS = ProblemKind("truncated_call", "The output ends inside the arguments of {name!r}.")
+INVALID_ARGUMENTS = ProblemKind("invalid_arguments", "The arguments of {name!r} are not a valid JSON object.")
+UNKNOWN_TOOL = ProblemKind("unknown_tool", "The model called {name!r}, which was not offered.")
+
+LONG_NAME = ProblemKind("malformed_call", f"A name of over {limits.WORD_LENGTH} characters is read as text.")
+TEXT_BEFORE_CLOSER = ProblemKind("malformed_call", "Text stands between a call's arguments and its closer.")
+MISSING_VALUE_CLOSER = ProblemKind("malformed_call", "A value in the call of {name!r} lacks its closer.")
+DEEP_VALUE = ProblemKind("malformed_call", "A value in the call of {name!r} nests too deep, and is a string.")

@@ -1,0 +1,50 @@
+"""The form of a family's call ids, as `%ids` states it (rule 22): `call_{random:24}` or `functions.{name}:{index}`."""
+
+from __future__ import annotations
+
+import os
+import re
+from dataclasses import dataclass
+from functools import cached_property
+
+_FIELD = re.compile(r"\{(name|index|random:[1-9]\d?)\}")
+_ALPHANUMERIC = b"abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789"
+_BYTE_TO_ALPHANUMERIC = (_ALPHANUMERIC * 5)[:256]
+
+
+@dataclass(frozen=True)
+class IdForm:
+    """Fixed text around one `{random:N}`, one `{index}`, or `{name}` and then `{index}`."""
+
+    text: str = "call_{random:24}"
+
+    @cached_property
+    def parts(self) -> list[str]:
+        """Fixed text and fields in turn, the fields at the odd places: `["call_", "random:24", ""]`."""
+        return _FIELD.split(self.text)
+
+    @cached_property
+    def holds_name(self) -> bool:
+        """Whether an id supplies its call's name."""
+        return "name" in self.parts[1::2]
+
+    @cached_property
+    def random_length(self) -> int:
+        """The N of `{random:N}`, or 0."""
+        field = self.parts[1]
+        return int(field.removeprefix("random:")) if field.startswith("random:") else 0
+
+    def fresh(self, name: str, index: int) -> str:
+        """An id for the call of `name` that has this index in its turn."""
+        if not self.random_length:
+            return self.text.format(name=name, index=index)
+        prefix, _, suffix = self.parts
+        return prefix + os.urandom(self.random_length).translate(_BYTE_TO_ALPHANUMERIC).decode() + suffix
+
+    def split(self, written: str) -> tuple[str, str]:
+        """The name in an id that holds one, and the id itself, or "" where the model wrote no index."""
+        prefix, _, separator, _, suffix = map(re.escape, self.parts)
+        found = re.fullmatch(f"(?:{prefix})?(.+?)({separator}[0-9]+{suffix})?", written, re.DOTALL)
+        if not found:
+            return written, ""
+        return found[1], written if found[2] else ""
