@@ -11,7 +11,7 @@ from typing import Any
 
 from ..schema.features import KEYWORDS, REGEX_ATOM, XGRAMMAR_GAPS, without_anchors
 from ..schema.subschemas import Schema, resolve, subschemas
-from ..tools import Schema as Place
+from ..schema.types import Schema as Place
 from .form import Json, none_of
 from .spec import Spec
 

@@ -17,8 +17,8 @@ from ..grammar.settings import ID_FIELD, Notation
 from ..render.input import read_arguments
 from ..render.spellings import notate
 from ..schema.subschemas import Schema, inlined_size
-from ..tools import STRING, Types
-from ..tools import Schema as Place
+from ..schema.types import STRING, Types
+from ..schema.types import Schema as Place
 from .arguments import Parameters, bounds, only, string_pattern
 from .form import Data, Node, Run, either, listed, none_of, optional, row
 

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from ...tools import STRING, Schema
+from ...schema.types import STRING, Schema
 from ..compile.machine import Machine
 from ..compile.states import Action, CallState, Reading, TextState, Transition, Transitions
 from ..values.elements import ElementReader

@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 from ...grammar.settings import ID_FIELD
 from ...message import ToolCall
-from ...tools import UNKNOWN, Schema
+from ...schema.types import UNKNOWN, Schema
 from ..values.json_text import is_json, quoted, unescaped
 from .fields import GrowingText
 

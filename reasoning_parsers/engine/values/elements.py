@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from ... import limits
-from ...tools import ANY, STRING, Schema
+from ...schema.types import ANY, STRING, Schema
 from ..run.calls import CallBuilder
 from .json_text import escaped, quoted
 from .tagged import typed

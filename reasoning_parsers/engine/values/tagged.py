@@ -6,7 +6,7 @@ import re
 import sys
 
 from ... import limits
-from ...tools import ANY, STRING, Types
+from ...schema.types import ANY, STRING, Types
 from .json_text import Write, escaped, is_json, may_become_json, quoted
 from .literals import python_as_json
 
