@@ -25,7 +25,7 @@ from gate_kit import (
 from reasoning_parsers.errors import InvalidRequestError
 from reasoning_parsers.structured_output import Request, StructuredOutputManager, StructuredOutputsParams
 
-FLOWS = [json.loads(line) for line in Path(__file__).with_name("gate_flows.jsonl").read_text().splitlines()]
+FLOWS = json.loads((Path(__file__).parents[1] / "conformance/gate_flows.json").read_bytes())["flows"]
 DIGITS = "[0-9]+"
 
 

@@ -1,15 +1,15 @@
 """Real output of HuggingFaceTB/SmolLM3-3B, with the ids that it sampled. The expectations are model-labelled."""
 
 import json
-from pathlib import Path
 
 import pytest
+from conformance.runner import load_cases
 from toy_tokenizers import detokenize, streamed
 from transformers import AutoTokenizer
 
 from reasoning_parsers import ParserManager
 
-CASES = [json.loads(line) for line in Path(__file__).with_name("smollm3.jsonl").read_bytes().splitlines()]
+CASES = load_cases("smollm3")
 
 
 @pytest.fixture(scope="module")

@@ -1,20 +1,11 @@
-"""The conformance cases, and the comparison of a host's result with a case's expectation."""
+"""The comparison of a host's result with a conformance case's expectation."""
 
-import json
-import os
 from dataclasses import dataclass, field
-from pathlib import Path
 
-VARIABLE = "CONFORMANCE_CASES"
+from conformance.runner import are_meant, load_cases, text_faults, typed
+from conformance.runner import strict_object as runnable
 
-
-def load_cases(stem="*"):
-    """The cases of one file, or of all."""
-    folder = os.environ.get(VARIABLE, "")
-    files = sorted(Path(folder).glob(f"{stem}.jsonl")) if folder else []
-    if not files:
-        raise RuntimeError(f"set {VARIABLE} to the folder that holds the conformance cases ({stem}.jsonl)")
-    return [json.loads(line) for path in files for line in path.read_bytes().splitlines()]
+__all__ = ["Call", "Result", "faults", "load_cases", "runnable"]
 
 
 @dataclass
@@ -44,39 +35,20 @@ class Result:
         self.calls[index].arguments += arguments or ""
 
 
-def _typed(value):
-    """A JSON value in which True differs from 1, while 2 equals 2.0."""
-    if isinstance(value, dict):
-        return {key: _typed(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_typed(item) for item in value]
-    return isinstance(value, bool), value
-
-
-def runnable(arguments):
-    """The arguments as a client would run them, or None where they are no JSON object."""
-    try:
-        value = json.loads(arguments)
-    except ValueError:
-        return None
-    return value if isinstance(value, dict) else None
-
-
 def faults(case, result):
     """How a result differs from the case's. No host has a field for `complete`: such a call must not be runnable."""
-    expect, found = case["expect"], []
-    for name in ("reasoning", "content"):
-        got, want = getattr(result, name) or "", expect.get(name) or ""
-        if (got != want) if case.get("exact") else (got.strip() != want.strip()):
-            found.append(f"{name} {got!r}, expected {want!r}")
-    wanted = expect.get("tool_calls") or []
+    if case.get("or_flagged"):  # no host reports problems, so what is left to check is that nothing wrong would run
+        calls = [call for call in result.calls if runnable(call.arguments) is not None]
+        return [] if are_meant(case, calls) else [f"calls {calls}, not all of which were meant"]
+    found = list(text_faults(case, result))
+    wanted = case["expect"].get("tool_calls") or []
     if [call.name for call in result.calls] != [want["name"] for want in wanted]:
         return [*found, f"calls {result.calls}, expected {wanted}"]
     for call, want in zip(result.calls, wanted, strict=True):
         arguments = runnable(call.arguments)
         if (arguments is not None) != want.get("complete", True):
             found.append(f"arguments {call.arguments!r}, expected {want}")
-        elif arguments is not None and _typed(arguments) != _typed(want.get("arguments", arguments)):
+        elif arguments is not None and typed(arguments) != typed(want.get("arguments", arguments)):
             found.append(f"arguments {call.arguments!r}, expected {want['arguments']}")
         if call.id is not None and call.id != want.get("id", call.id):
             found.append(f"id {call.id!r}, expected {want['id']!r}")
