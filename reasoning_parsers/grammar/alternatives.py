@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection
 from dataclasses import replace
 
-from .expressions import Call, Choice, Expr, Group, Header, Hole, Repeat, Text, descend, is_markup, written
+from .expressions import Call, Choice, Expr, Group, Header, Hole, Repeat, Text, descend, is_loop, is_markup, written
 
 _NOTHING = Text("")
 
@@ -15,17 +15,26 @@ def as_written(expr: Expr, header: bool = True, avoid: Collection[str] = ()) -> 
 
     `header` says whether a leading header is written. A marker in `avoid` gives way to its next alternative.
     """
-    if (isinstance(expr, Header) and not header) or (isinstance(expr, Hole) and expr.name in ("LINE", "TEXT")):
+    if _is_unwritten(expr, header=header):
         return _NOTHING
-    if isinstance(expr, Choice) and is_markup(expr):
-        first = next((option for option in expr.items if written(option).strip() not in avoid), expr.items[0])
-        return as_written(first, header, avoid)
-    if isinstance(expr, Repeat) and is_markup(expr):
-        return as_written(expr.items[0], header, avoid) if expr.written else _NOTHING
+    if isinstance(expr, Choice | Repeat) and is_markup(expr):
+        return as_written(_preferred(expr, avoid), header=header, avoid=avoid)
     if not isinstance(expr, Group):
         return expr
     items = filter(has_call, expr.items) if isinstance(expr, Choice) and has_call(expr) else expr.items
-    return replace(expr, items=tuple(as_written(item, header, avoid) for item in items))
+    return replace(expr, items=tuple(as_written(item, header=header, avoid=avoid) for item in items))
+
+
+def _is_unwritten(expr: Expr, *, header: bool) -> bool:
+    if isinstance(expr, Header):
+        return not header
+    return isinstance(expr, Hole) and expr.name in ("LINE", "TEXT")
+
+
+def _preferred(markup: Choice | Repeat, avoid: Collection[str]) -> Expr:
+    if isinstance(markup, Repeat):
+        return markup.items[0] if markup.written else _NOTHING
+    return next((option for option in markup.items if written(option).strip() not in avoid), markup.items[0])
 
 
 def markers(expr: Expr | None) -> set[str]:
@@ -45,7 +54,7 @@ def takes_many_calls(expr: Expr) -> bool:
         return False
     if isinstance(expr, Choice):
         return takes_many_calls(next(filter(has_call, expr.items)))
-    return (isinstance(expr, Repeat) and expr.many) or any(map(takes_many_calls, expr.children))
+    return is_loop(expr) or any(map(takes_many_calls, expr.children))
 
 
 def must_come_first(expr: Expr) -> bool:

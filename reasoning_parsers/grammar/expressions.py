@@ -134,6 +134,10 @@ def is_markup(expr: Expr) -> bool:
     return holes(expr) <= SKIPPED | {"LINE"} and not any(isinstance(n, Reference | Call) for n in descend(expr))
 
 
+def is_loop(expr: Expr) -> bool:
+    return isinstance(expr, Repeat) and expr.many
+
+
 def may_be_empty(expr: Expr) -> bool:
     if isinstance(expr, Text):
         return not expr.text.strip()

@@ -1,4 +1,10 @@
-"""`Grammar`: one file with all that it uses, checked when it is loaded."""
+"""`Grammar`: one file with all that it uses, checked when it is loaded.
+
+Loading gathers the files that `use` names, merges their statements so that the last one wins, and builds and checks a
+`Format` for each way that the `if` conditions can fall. A file with `end = "<e>" if strict` has two formats, and
+`format_of` picks one for a request. A grammar's state is the text of its files alone, so a pickle needs no file and is
+compiled afresh by the release that loads it.
+"""
 
 from __future__ import annotations
 
@@ -75,7 +81,22 @@ def _gather(source: Source, found: dict[Source, tuple[Source, ...]], inside: tup
 
 
 class Grammar:
-    """A model's output format. It is immutable, and can be pickled and shared between threads."""
+    """A model's output format. It is immutable, and can be pickled and shared between threads.
+
+    Args:
+        text: The grammar, in the language of docs/grammar.md. `Grammar.load` takes a path instead.
+        path: Names the grammar in errors, and says where `use` finds neighbouring files. It need not exist.
+
+    Attributes:
+        name: The stem of its path.
+        reasoning_names: The parser names that `%reasoning` declares.
+        tool_names: The parser names that `%tool` declares.
+        model: The models that `%model` names.
+        notes: The text of each `%note`.
+
+    Raises:
+        GrammarError: The grammar is faulty. The message gives the place, the fault and a fix.
+    """
 
     name: str
     reasoning_names: tuple[str, ...]
@@ -84,7 +105,6 @@ class Grammar:
     notes: tuple[str, ...]
 
     def __init__(self, text: str, path: str | os.PathLike[str] = "<grammar>") -> None:
-        """Compiles a grammar's text. `path` names it in errors, and says where `use` finds neighbours."""
         if not isinstance(text, str):
             raise TypeError(f"Grammar() takes text, not {type(text).__name__}: Grammar.load() reads a file")
         found: dict[Source, tuple[Source, ...]] = {}
@@ -93,6 +113,14 @@ class Grammar:
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Grammar:
+        """Reads and compiles a file.
+
+        Args:
+            path: A `.grammar` file in UTF-8.
+
+        Raises:
+            GrammarError: The file cannot be read, or the grammar is faulty.
+        """
         source = _read(Path(path))
         return cls(source.text, source.path)
 
@@ -158,19 +186,29 @@ def _compile(found: _Files) -> _Variants:
     statements, source = _inherit(found), found[-1][0]
     start = Start.of(statement for statement in statements if statement.kind == "setting")
     statements = [s for s in statements if (s.kind, s.name) != ("setting", "starts")]
-    conditions = tuple(dict.fromkeys(statement.condition for statement in statements if statement.condition))
-    if len(conditions) > limits.GRAMMAR_CONDITIONS:
-        fault = f"the grammar has more than {limits.GRAMMAR_CONDITIONS} conditions"
-        raise Location(source, 1, 1).error(fault, "Accept the alternatives in one rule.")
+    conditions = _conditions(statements, source)
     formats = {}
     for truths in itertools.product((False, True), repeat=len(conditions)):
-        active = [s for s in statements if not s.condition or truths[conditions.index(s.condition)]]
-        rules = Rules({statement.name: statement.body for statement in active if statement.body})
-        formats[truths] = Format.of(rules, {s.name: s.words for s in active if s.kind == "setting"}, start)
+        holding = set(itertools.compress(conditions, truths))
+        formats[truths] = _format([s for s in statements if not s.condition or s.condition in holding], start)
     _check_used([statement for statement in statements if statement.body], source)
     for format in formats.values():
         check_format(format)
     return conditions, formats
+
+
+def _conditions(statements: list[Statement], source: Source) -> tuple[Condition, ...]:
+    conditions = tuple(dict.fromkeys(statement.condition for statement in statements if statement.condition))
+    if len(conditions) > limits.GRAMMAR_CONDITIONS:
+        fault = f"the grammar has more than {limits.GRAMMAR_CONDITIONS} conditions"
+        raise Location(source, 1, 1).error(fault, "Accept the alternatives in one rule.")
+    return conditions
+
+
+def _format(statements: list[Statement], start: Start) -> Format:
+    rules = Rules({statement.name: statement.body for statement in statements if statement.body})
+    settings = {statement.name: statement.words for statement in statements if statement.kind == "setting"}
+    return Format.of(rules, settings, start)
 
 
 def _check_used(rules: list[Statement], source: Source) -> None:

@@ -1,15 +1,22 @@
-"""A format with every rule written out: what the engine, the renderer and the constraints are all derived from."""
+"""A format with every rule written out: what the engine, the renderer and the constraints are all derived from.
+
+`thought = "<a>" REASONING ("</a>" | &calls)` becomes `thoughts=(Block("<a>", "</a>", {"calls"}),)`. Only the shape of
+each reserved rule is checked here; `checks.py` does the rest. Formats are immutable and compare by identity, so they
+are cheap keys for the caches of everything that is compiled from them.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
+from typing import Any
 
 from .expressions import (
     Choice,
     Expr,
     Header,
     Hole,
+    Location,
     Reference,
     Sequence,
     descend,
@@ -31,13 +38,19 @@ class Block:
     ends_at: frozenset[str] = frozenset()
 
 
-@dataclass(frozen=True, eq=False)
-class Format:
-    # Of either half.
+@dataclass(frozen=True, eq=False, kw_only=True)
+class SharedMarkers:
+    """What either half may state. A pair takes the alternatives of both."""
+
     header: Expr | None = None
     end: Expr | None = None
     markup: Expr | None = None
-    # The reasoning half.
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ReasoningHalf:
+    """What a pair takes from its reasoning grammar."""
+
     thoughts: tuple[Block, ...] = ()
     answers: tuple[Block, ...] = ()
     newline: Expr | None = None
@@ -47,10 +60,20 @@ class Format:
     resumes: bool = False
     fallback: bool = False
     unsplit: bool = False
-    # The tool half. With no tool parser, `calls` are those of the reasoning family (rules 12 and 20).
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ToolHalf:
+    """What a pair takes from its tool grammar. With none, `calls` are the reasoning family's (rules 12 and 20)."""
+
     calls: Expr | None = None
     notation: Notation = field(default_factory=Notation)
     parses_calls: bool = False
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Format(SharedMarkers, ReasoningHalf, ToolHalf):
+    """Both halves. It has no fields of its own: a new one goes in the base that says how a pair gets it."""
 
     @classmethod
     def of(cls, rules: Rules, settings: Mapping[str, tuple[str, ...]], start: Start) -> Format:
@@ -76,37 +99,43 @@ class Format:
             parses_calls=calls is not None,
         )
 
+    def with_tool_half(self, tool: Format) -> Format:
+        """This format's reasoning half, the tool half of another, and the shared markers of both."""
+        changes = {part.name: getattr(tool, part.name) for part in fields(ToolHalf)}
+        for part in fields(SharedMarkers):
+            changes[part.name] = union(getattr(self, part.name), getattr(tool, part.name))
+        return replace(self, **changes)
+
     @property
     def in_messages(self) -> bool:
         """Whether a turn is a run of messages, each of which may begin with the header."""
-        blocks = [block.opener for block in (*self.thoughts, *self.answers)] + [self.calls] * bool(self.calls)
-        return any(isinstance(node, Header) for block in blocks if block for node in descend(block))
+        openers = [block.opener for block in (*self.thoughts, *self.answers)]
+        if self.calls:
+            openers.append(self.calls)
+        return any(isinstance(node, Header) for opener in openers for node in descend(opener))
 
     def expressions(self) -> Iterator[Expr]:
+        """Every expression of the format, with each block as its opener and its closer."""
         edges = (edge for b in (*self.thoughts, *self.answers, *self.verbatim) for edge in (b.opener, b.closer))
         return filter(None, (self.header, self.end, self.markup, self.newline, self.calls, *edges))
 
     def transformed(self, change: Callable[[Expr], Expr]) -> Format:
-        def each(expr: Expr | None) -> Expr | None:
-            return expr and transform(expr, change)
+        """A copy with `change` applied to every node of every expression."""
 
-        def blocks(found: tuple[Block, ...]) -> tuple[Block, ...]:
-            return tuple(Block(transform(b.opener, change), each(b.closer), b.ends_at) for b in found)
+        def changed(value: Any) -> Any:
+            if isinstance(value, Expr):
+                return transform(value, change)
+            if isinstance(value, Block):
+                return replace(value, opener=changed(value.opener), closer=changed(value.closer))
+            if isinstance(value, tuple):
+                return tuple(map(changed, value))
+            return value
 
-        return replace(
-            self,
-            header=each(self.header),
-            end=each(self.end),
-            markup=each(self.markup),
-            thoughts=blocks(self.thoughts),
-            answers=blocks(self.answers),
-            newline=each(self.newline),
-            verbatim=blocks(self.verbatim),
-            calls=each(self.calls),
-        )
+        return replace(self, **{part.name: changed(getattr(self, part.name)) for part in fields(self)})
 
 
 def union(*exprs: Expr | None) -> Expr | None:
+    """A choice of those that are given, or None if none is."""
     given = tuple(dict.fromkeys(filter(None, exprs)))
     return Choice(given, at=given[0].at) if len(given) > 1 else next(iter(given), None)
 
@@ -137,19 +166,31 @@ def _blocks(rules: Rules, name: str, hole: str) -> tuple[Block, ...]:
 
 
 def _block(items: list[Expr], name: str, hole: str) -> Block:
+    """One alternative of the rule `name`, split at its hole."""
     at = items[0].at
-    form = f'Write it as: {name} = "<opener>" {hole} "<closer>"'
+    fix = f'Write it as: {name} = "<opener>" {hole} "<closer>"'
     index = next((n for n, item in enumerate(items) if isinstance(item, Hole) and item.name == hole), len(items))
-    opener, after = Sequence(tuple(items[:index]), at=at), items[index + 1 :]
     if index == len(items) and name != "verbatim":
-        raise at.error(f"`{name}` needs {hole}, outside any loop or option", form)
+        raise at.error(f"`{name}` needs {hole}, outside any loop or option", fix)
+    opener, after = Sequence(tuple(items[:index]), at=at), items[index + 1 :]
+    closer, ends_at = _closer_and_lookaheads(after, at)
+    for edge in (opener, closer):
+        if edge and not is_markup(edge):
+            raise _first_non_markup(edge).at.error(f"`{name}` can hold only markers around one {hole}", fix)
+    if may_be_empty(opener) or (not after and name == "thought"):
+        raise at.error(f"`{name}` needs a marker on each side of {hole}", fix)
+    return Block(opener, closer, ends_at)
+
+
+def _closer_and_lookaheads(after: list[Expr], at: Location) -> tuple[Expr | None, frozenset[str]]:
+    """Splits what follows a block's hole: `"</a>" | &calls` gives the closer `"</a>"` and the name `calls`."""
+    if not after:
+        return None, frozenset()
     ending = after[0] if len(after) == 1 else Sequence(tuple(after), at=at)
     options = ending.items if isinstance(ending, Choice) else (ending,)
-    closer = union(*(option for option in options if after and not isinstance(option, Reference)))
-    for edge in filter(None, (opener, closer)):
-        if not is_markup(edge):
-            culprit = next(n for n in descend(edge) if not is_markup(n) and not n.children)
-            raise culprit.at.error(f"`{name}` can hold only markers around one {hole}", form)
-    if may_be_empty(opener) or (not after and name == "thought"):
-        raise at.error(f"`{name}` needs a marker on each side of {hole}", form)
-    return Block(opener, closer, frozenset(option.name for option in options if isinstance(option, Reference)))
+    closer = union(*(option for option in options if not isinstance(option, Reference)))
+    return closer, frozenset(option.name for option in options if isinstance(option, Reference))
+
+
+def _first_non_markup(expr: Expr) -> Expr:
+    return next(node for node in descend(expr) if not is_markup(node) and not node.children)

@@ -7,7 +7,12 @@ import re
 from dataclasses import dataclass
 from functools import cached_property
 
-_FIELD = re.compile(r"\{(name|index|random:[1-9]\d?)\}")
+DEFAULT_IDS = "call_{random:24}"
+_RANDOM = r"random:[1-9]\d?"
+_FIXED = r"[^\0{}]*"
+_FIELD = re.compile(r"\{(name|index|" + _RANDOM + r")\}")
+# What `%ids` accepts, which is all that `IdForm` can read.
+IDS_PATTERN = _FIXED + r"(\{name\}" + _FIXED + r"\{index\}|\{index\}|\{" + _RANDOM + r"\})" + _FIXED
 _ALPHANUMERIC = b"abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789"
 _BYTE_TO_ALPHANUMERIC = (_ALPHANUMERIC * 5)[:256]
 
@@ -16,7 +21,7 @@ _BYTE_TO_ALPHANUMERIC = (_ALPHANUMERIC * 5)[:256]
 class IdForm:
     """Fixed text around one `{random:N}`, one `{index}`, or `{name}` and then `{index}`."""
 
-    text: str = "call_{random:24}"
+    text: str = DEFAULT_IDS
 
     @cached_property
     def parts(self) -> list[str]:

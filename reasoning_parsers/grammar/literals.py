@@ -47,7 +47,7 @@ def last_literals(expr: Expr) -> set[str]:
     return _edge_literals(expr, last=True)
 
 
-def _edge_literals(expr: Expr, last: bool) -> set[str]:
+def _edge_literals(expr: Expr, *, last: bool) -> set[str]:
     if isinstance(expr, Text):
         return {expr.text.strip()} - {""}
     if isinstance(expr, Hole):
@@ -55,7 +55,7 @@ def _edge_literals(expr: Expr, last: bool) -> set[str]:
     items = expr.children[:1] if isinstance(expr, Repeat) else expr.children
     found: set[str] = set()
     for item in reversed(items) if last else items:
-        found |= _edge_literals(item, last)
+        found |= _edge_literals(item, last=last)
         if not isinstance(expr, Choice) and not may_be_empty(item):
             break
     return found

@@ -11,7 +11,7 @@ from ..errors import GrammarError
 from .checks import check_meanings
 from .expressions import written
 from .files import Grammar, format_of, formats_of
-from .format import Format, union
+from .format import Format
 
 
 @dataclass(frozen=True)
@@ -43,6 +43,7 @@ class Pair:
         return pair
 
     def format(self, kwargs: Mapping[str, Any]) -> Format:
+        """The joined format under a request's `chat_template_kwargs`."""
         return _join(self.reasoning and format_of(self.reasoning, kwargs), self.tool and format_of(self.tool, kwargs))
 
 
@@ -60,16 +61,7 @@ def _join(reasoning: Format | None, tool: Format | None) -> Format:
         return replace(reasoning or Format(), parses_calls=False)
     if reasoning and _message_header(reasoning) != _message_header(tool):
         raise GrammarError("a format of messages pairs only with one that has the same messages")
-    base = reasoning or Format()
-    format = replace(
-        base,
-        header=union(base.header, tool.header),
-        end=union(base.end, tool.end),
-        markup=union(base.markup, tool.markup),
-        calls=tool.calls,
-        notation=tool.notation,
-        parses_calls=tool.parses_calls,
-    )
+    format = (reasoning or Format()).with_tool_half(tool)
     check_meanings(format)
     return format
 

@@ -1,4 +1,9 @@
-"""Writes rules out: references and splices are replaced by what they name."""
+"""Writes rules out: references and splices are replaced by what they name.
+
+With `tag = "think"`, the body `"<$tag>" REASONING` becomes `"<think>" REASONING`. The rules `call` and `header` leave a
+`Call` or a `Header` node around their body, and an argument that nests in itself becomes an `Element`. Any other
+recursion is refused, so the result is a finite tree, whose only references are lookaheads such as `&calls`.
+"""
 
 from __future__ import annotations
 
@@ -17,12 +22,12 @@ from .expressions import (
     Header,
     Hole,
     Reference,
-    Repeat,
     Sequence,
     Splice,
     Text,
     descend,
     holes,
+    is_loop,
     is_markup,
     may_be_empty,
 )
@@ -36,6 +41,8 @@ def suggestion(name: str, known: Iterable[str], otherwise: str) -> str:
 
 
 class Rules:
+    """The bodies of a grammar's rules by name. The limit on size holds for all that is asked of one instance."""
+
     def __init__(self, bodies: Mapping[str, Expr]) -> None:
         self._bodies = bodies
         self._size = 0
@@ -54,21 +61,20 @@ class Rules:
             fault = f"the rules expand to over {limits.GRAMMAR_ITEMS} items or {limits.GRAMMAR_NESTING} levels"
             raise expr.at.error(fault, "Use fewer rules within rules.")
         if isinstance(expr, Reference):
-            return self._follow(expr, inside, depth)
+            return self._resolve(expr, inside, depth)
         if isinstance(expr, Hole) and expr.name not in HOLES | {"^"}:
             fix = suggestion(expr.name, HOLES, f"The holes are {', '.join(sorted(HOLES))}.")
             raise expr.at.error(f"unknown hole {expr.name}", fix)
         if isinstance(expr, Group):
             expr = replace(expr, items=tuple(self._expand(item, inside, depth + 1) for item in expr.items))
-        if isinstance(expr, Repeat) and expr.many and may_be_empty(expr.items[0]) and not _has_reference(expr):
+        if is_loop(expr) and may_be_empty(expr.children[0]) and not _has_reference(expr):
             raise expr.at.error("this loop can repeat with nothing in it", "Give it a literal that is not optional.")
         if isinstance(expr, Splice):
             expr = _join_constants(expr)
-        if any(isinstance(n, Text) and len(n.text) > limits.LITERAL_LENGTH for n in (expr, *expr.children)):
-            raise expr.at.error(f"this literal is longer than {limits.LITERAL_LENGTH} characters", "Split it.")
+        _check_literal_lengths(expr)
         return expr
 
-    def _follow(self, reference: Reference, inside: tuple[str, ...], depth: int) -> Expr:
+    def _resolve(self, reference: Reference, inside: tuple[str, ...], depth: int) -> Expr:
         name, at = reference.name, reference.at
         if reference.ahead:
             if name not in ("calls", "thought", "answer"):
@@ -83,7 +89,9 @@ class Rules:
         body = self._expand(self._bodies[name], (*inside, name), depth + 1)
         if any(isinstance(node, Reference) and not node.ahead for node in descend(body)):
             return _element(body, name)
-        return Call((body,), at=body.at) if name == "call" else Header((body,), at=at) if name == "header" else body
+        if name == "call":
+            return Call((body,), at=body.at)
+        return Header((body,), at=at) if name == "header" else body
 
     def _fix_undefined(self, reference: Reference) -> str:
         name, at = reference.name, reference.at
@@ -92,6 +100,11 @@ class Rules:
         if name.upper() in HOLES:
             return f"Did you mean the hole {name.upper()}?"
         return suggestion(name, self._bodies, f"Define it: {name} = ...")
+
+
+def _check_literal_lengths(expr: Expr) -> None:
+    if any(isinstance(node, Text) and len(node.text) > limits.LITERAL_LENGTH for node in (expr, *expr.children)):
+        raise expr.at.error(f"this literal is longer than {limits.LITERAL_LENGTH} characters", "Split it.")
 
 
 def _has_reference(expr: Expr) -> bool:

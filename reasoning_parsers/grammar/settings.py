@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from .ids import IdForm
+from .ids import DEFAULT_IDS, IDS_PATTERN, IdForm
 from .rules import suggestion
 from .syntax import VERSION, Condition, Statement
 
@@ -32,7 +32,7 @@ _FORMS = {
     "fallback": _FLAG,
     "unsplit": _FLAG,
     "ids": (
-        r"[^\0{}]*(\{name\}[^\0{}]*\{index\}|\{index\}|\{random:[1-9]\d?\})[^\0{}]*",
+        IDS_PATTERN,
         'a form with {index} or {random:N}, such as "call_{random:24}" or "functions.{name}:{index}"',
     ),
     "quote": (r"[^\s\0]{0,32}", "one quoted marker of at most 32 characters, with no whitespace"),
@@ -92,7 +92,7 @@ class Start:
 class Notation:
     """The settings of the tool half."""
 
-    ids: str = "call_{random:24}"
+    ids: str = DEFAULT_IDS
     quote: str = ""
     item: str = ""
     entities: frozenset[str] = frozenset()

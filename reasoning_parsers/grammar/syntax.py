@@ -1,4 +1,8 @@
-"""Reads the text of one grammar file into statements. The only importer of lark."""
+"""Reads the text of one grammar file into statements. The only importer of lark.
+
+`end = "<e>" if strict` becomes a `Statement` of the kind "rule", with a `Text` as its body and a `Condition`. Nothing is
+looked up here: names of rules, holes and settings are checked later. The text must have LF line ends and no BOM.
+"""
 
 from __future__ import annotations
 
@@ -100,7 +104,7 @@ def read_statements(source: Source) -> tuple[Statement, ...]:
         if source.text[error.pos_in_stream :].startswith(("'", '"')) and "STRING" in options:
             raise at.error("this literal does not end", "Close it on the same line; write a newline as \\n.") from None
         raise at.error("this is not grammar syntax", _fix(source.text[error.pos_in_stream :], set(options))) from None
-    return tuple(statement for child in tree.children for statement in _Reader(source).statements(child))
+    return tuple(statement for child in tree.children for statement in _TreeReader(source).statements(child))
 
 
 def _fix(rest: str, options: set[str]) -> str:
@@ -126,7 +130,7 @@ def _check_version(source: Source) -> None:
             raise at.error(fault, "Upgrade reasoning-parsers to read a newer version.")
 
 
-class _Reader:
+class _TreeReader:
     def __init__(self, source: Source) -> None:
         self.source = source
 
@@ -165,10 +169,12 @@ class _Reader:
             if braced or name:
                 parts += [Text(text, at=at), Reference(braced or name, at=here)]
                 text = ""
-            elif escape and escape not in _ESCAPES:
+            elif escape in _ESCAPES:
+                text += _ESCAPES[escape]
+            elif escape:
                 raise here.error(f"unknown escape \\{escape}", "Write a backslash as \\\\.")
             else:
-                text += chr(int(code, 16)) if code else _ESCAPES[escape] if escape else character
+                text += chr(int(code, 16)) if code else character
         if re.search("[\0\ud800-\udfff]", "".join(p.text for p in parts if isinstance(p, Text)) + text):
             raise at.error("a literal cannot hold NUL or a surrogate", "Write the character itself.")
         return Splice((*parts, Text(text, at=at)), at=at) if parts else Text(text, at=at)
@@ -180,20 +186,30 @@ class _Reader:
             fault = f"the keys of this record are longer than {limits.LITERAL_LENGTH} characters in all"
             raise at.error(fault, "List only the keys of NAME, ID and ARGS.")
 
+    def leaf(self, token: lark.Token) -> Expr:
+        if token.type == "STRING":
+            return self.literal(token)
+        if token.type == "HOLE":
+            return Hole(str(token), at=self.at(token))
+        return Reference(token.lstrip("&"), ahead=token.type == "AHEAD", at=self.at(token))
+
+    def record(self, node: Any, depth: int) -> Record:
+        at = self.at(node)
+        members = [member.children for member in node.children[1:]]  # each is its keys, a colon and a hole
+        keys = tuple(tuple(map(self.word, member[:-2])) for member in members)
+        self.check_keys([key for spellings in keys for key in spellings], at)
+        *_, colon, hole = members[0]
+        items = tuple(self.expr(member[-1], depth) for member in members)
+        return Record(items, keys, compact=colon.end_pos == hole.start_pos, at=at)
+
     def expr(self, node: Any, depth: int) -> Expr:
         at = self.at(node)
         if depth > limits.GRAMMAR_NESTING:
             raise at.error(f"this nests more than {limits.GRAMMAR_NESTING} deep", "Flatten it.")
         if isinstance(node, lark.Token):
-            if node.type == "STRING":
-                return self.literal(node)
-            return Hole(str(node), at=at) if node.type == "HOLE" else Reference(node.lstrip("&"), node[0] == "&", at=at)
+            return self.leaf(node)
         if node.data == "record":
-            members = [member.children for member in node.children[1:]]
-            keys = tuple(tuple(map(self.word, member[:-2])) for member in members)
-            self.check_keys([key for spellings in keys for key in spellings], at)
-            compact = members[0][-2].end_pos == members[0][-1].start_pos
-            return Record(tuple(self.expr(member[-1], depth) for member in members), keys, compact, at=at)
+            return self.record(node, depth)
         operands = [child for child in node.children if getattr(child, "type", "") not in ("REPEAT", "SLASH", "TILDE")]
         items = tuple(self.expr(child, depth + 1) for child in operands)
         if node.data == "repeat":
