@@ -12,7 +12,12 @@ class GrammarError(ValueError):
 
 
 class InvalidRequestError(ValueError):
-    """A fault in one request. A server answers it with `status_code` and `body`, and goes on."""
+    """A fault in one request. A server answers it with `status_code` and `body`, and goes on.
+
+    Args:
+        message: What is wrong, in words for the client.
+        param: The field of the request that is at fault, such as `"tools"`, or None if no one field is.
+    """
 
     status_code = 400
 
@@ -24,6 +29,18 @@ class InvalidRequestError(ValueError):
     def body(self) -> dict[str, Any]:
         """The error as the OpenAI API words one."""
         return {"error": {"message": str(self), "type": "invalid_request_error", "param": self.param, "code": None}}
+
+
+class MissingTokenizerError(InvalidRequestError):
+    """Something needs the model's tokenizer, and none was given.
+
+    Args:
+        message: What needs it.
+        param: The field of the request that is at fault.
+    """
+
+    def __init__(self, message: str, param: str | None = "tokenizer") -> None:
+        super().__init__(message, param)
 
 
 class UnknownParserError(KeyError, ValueError):

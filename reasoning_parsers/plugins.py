@@ -1,4 +1,11 @@
-"""Loads a plugin: a Python file, a module, a `.grammar` file or a folder of them. All of it registers, or nothing."""
+"""Loads a plugin: a Python file, a module, a `.grammar` file or a folder of them. All of it registers, or nothing.
+
+A plugin is code that the user chose, so it is trusted. `load("my_parsers.py")` runs the file with its registrations
+staged, and then hands them to the registry in one step. If anything raises, the plugin's modules are forgotten, so that
+a second try runs them again.
+
+Pickles name `_same` and `_restore`, so those keep their names and their module.
+"""
 
 from __future__ import annotations
 
@@ -41,7 +48,7 @@ def load(plugin: str | os.PathLike[str], force: bool = False) -> None:
             if source not in _loaded:
                 with registry.staging(staged):
                     _run(source)
-            registry.register(staged, force)
+            registry.register(staged, force=force)
         except BaseException as error:
             # A second try must run the registrations again. Libraries that the plugin imported stay.
             for module in ({source, *_homes}.union(*(r.importers for r in staged))) - imported_before:
@@ -108,6 +115,18 @@ def _import_file(path: Path, home: Path) -> None:
 
 
 def _register_folder(folder: Path) -> bool:
+    """Registers the grammars that state a format or a name, and says whether there were any."""
+    formats = [
+        grammar
+        for grammar in _load_folder(folder)
+        if has_reasoning(grammar) or has_calls(grammar) or grammar.reasoning_names or grammar.tool_names
+    ]
+    for grammar in formats:
+        register_grammar(grammar)
+    return bool(formats)
+
+
+def _load_folder(folder: Path) -> list[Grammar]:
     grammars, faults = [], {}
     for path in sorted(folder.glob(f"[!.]*{SUFFIX}")):
         try:
@@ -119,10 +138,7 @@ def _register_folder(folder: Path) -> bool:
     for faulty, fault in faults.items():
         if faulty not in bases or registry.NAMES_LINE.search(Path(faulty).read_text(encoding="utf-8-sig")):
             raise fault
-    formats = [g for g in grammars if has_reasoning(g) or has_calls(g) or g.reasoning_names or g.tool_names]
-    for grammar in formats:
-        register_grammar(grammar)
-    return bool(formats)
+    return grammars
 
 
 def register_grammar(
@@ -133,7 +149,7 @@ def register_grammar(
     if names or not any(claims.values()):
         halves = Pair.of_available_halves(grammar, grammar)
         claims = {kind: tuple(names or [grammar.name]) for kind in kinds if getattr(halves, kind) or len(kinds) == 1}
-    registrations = [Registration(kind, name, grammar, force) for kind in kinds for name in claims.get(kind, ())]
+    registrations = [Registration(kind, name, grammar, force=force) for kind in kinds for name in claims.get(kind, ())]
     if not registrations:
         raise GrammarError(f"{grammar.name} declares no %{kinds[0]} name")
     for registration in registrations:
@@ -143,7 +159,8 @@ def register_grammar(
 
 def _check(entry: object, kind: Kind) -> None:
     if isinstance(entry, Grammar):
-        Pair(*((entry, None) if kind == "reasoning" else (None, entry)))  # refuses a half that is missing
+        # A pair refuses a half that is missing.
+        Pair(reasoning=entry if kind == "reasoning" else None, tool=entry if kind == "tool" else None)
     elif kind == "tool":
         raise TypeError(f"a tool parser is a Grammar, not {entry!r}")
     elif not (isinstance(entry, type) and issubclass(entry, ReasoningParser)):
@@ -152,7 +169,7 @@ def _check(entry: object, kind: Kind) -> None:
 
 def register_class(parser: type[ReasoningParser], names: Sequence[str], force: bool) -> None:
     _check(parser, "reasoning")
-    registry.register([Registration("reasoning", name, parser, force) for name in names or [parser.__name__]])
+    registry.register([Registration("reasoning", name, parser, force=force) for name in names or [parser.__name__]])
 
 
 def fetch(lazy: Lazy, kind: Kind, name: str) -> Any:

@@ -1,4 +1,11 @@
-"""Parser names, and what they stand for. Registered names come first, then built-ins, then entry points."""
+"""Parser names, and what they stand for. Registered names come first, then built-ins, then entry points.
+
+A name is looked up by its kind and its `name_key`, so `("tool", "Qwen3-Coder")` finds `qwen3_coder`. It stands for a
+`Grammar`, a hand-written class, a `FromTokenizer`, or a `Lazy` that `plugins.fetch` turns into one of those.
+
+Readers take no lock, since a writer replaces the whole table. While a plugin loads, its registrations are staged in a
+list, so that a plugin which fails leaves no name behind.
+"""
 
 from __future__ import annotations
 
@@ -15,7 +22,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
-from .errors import NEEDS_TOKENIZER, InvalidRequestError, PluginError
+from .errors import NEEDS_TOKENIZER, MissingTokenizerError, PluginError
 from .grammar.files import SUFFIX, Grammar, built_in_files, name_key
 from .legacy import ReasoningParser
 
@@ -30,18 +37,30 @@ class _NameTakenError(PluginError, KeyError):
         return str(self.args[0])
 
 
+# Each module has `grammar_of(tokenizer, kind)`. Like a plugin, it is imported on demand.
+_GRAMMAR_MODULES = {"hf": ".response_template", "auto": ".detection.ranking"}
+
+
 @dataclass(frozen=True)
 class FromTokenizer:
-    """A name whose grammar is known only once there is a tokenizer. Like a plugin, its module is imported on demand."""
+    """A name whose grammar is known only once there is a tokenizer. A pickle holds the name alone."""
 
     name: str
-    module: str  # it has grammar_of(tokenizer, kind)
-    pairs_only_with_itself: bool = False
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # Older pickles also hold the path of a module, which may have moved since.
+        object.__setattr__(self, "name", state["name"])
+
+    @property
+    def pairs_only_with_itself(self) -> bool:
+        """A response template describes the whole turn."""
+        return self.name == "hf"
 
     def grammar(self, tokenizer: Any, kind: Kind) -> Grammar | None:
         if tokenizer is None:
-            raise InvalidRequestError(f"the parser {self.name!r} {NEEDS_TOKENIZER}", "tokenizer")
-        found: Grammar | None = importlib.import_module(self.module, __package__).grammar_of(tokenizer, kind)
+            raise MissingTokenizerError(f"the parser {self.name!r} {NEEDS_TOKENIZER}")
+        module = importlib.import_module(_GRAMMAR_MODULES[self.name], __package__)
+        found: Grammar | None = module.grammar_of(tokenizer, kind)
         return found
 
 
@@ -63,7 +82,7 @@ class Lazy:
 def _importers() -> frozenset[str]:
     """The modules on whose behalf this thread is registering."""
     frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()) if frame.f_code.co_name == "<module>")
-    return frozenset({*_principals.get(), *(frame.f_globals.get("__name__", "") for frame in frames)})
+    return frozenset({*_on_behalf_of.get(), *(frame.f_globals.get("__name__", "") for frame in frames)})
 
 
 @dataclass(frozen=True)
@@ -75,14 +94,13 @@ class Registration:
     importers: frozenset[str] = field(default_factory=_importers)
 
 
-_FROM_TOKENIZER = dict.fromkeys(("hf", "response_template"), FromTokenizer("hf", ".response_template", True))
-_FROM_TOKENIZER["auto"] = FromTokenizer("auto", ".detection.ranking")
+_FROM_TOKENIZER = {"hf": FromTokenizer("hf"), "response_template": FromTokenizer("hf"), "auto": FromTokenizer("auto")}
 NAMES_LINE = re.compile(r"(?m)^%(reasoning|tool) ([^#\n]+)")
 
 _lock = threading.Lock()  # for writers, who replace `_registered` as a whole
 _registered: dict[tuple[str, str], Registration] = {}
 _staged: ContextVar[list[Registration] | None] = ContextVar("staged", default=None)
-_principals: ContextVar[tuple[str, ...]] = ContextVar("principals", default=())
+_on_behalf_of: ContextVar[tuple[str, ...]] = ContextVar("on_behalf_of", default=())
 
 
 @functools.cache
@@ -118,7 +136,9 @@ def _entry_points() -> dict[tuple[str, str], tuple[str, Lazy]]:
 
 
 def _label(entry: Entry | Lazy) -> str:
-    return entry.__name__ if isinstance(entry, type) else str(entry) if isinstance(entry, Lazy) else entry.name
+    if isinstance(entry, type):
+        return entry.__name__
+    return str(entry) if isinstance(entry, Lazy) else entry.name
 
 
 def names(kind: Kind) -> dict[str, str]:
@@ -146,17 +166,14 @@ def staging(staged: list[Registration]) -> contextlib.AbstractContextManager[Non
 
 def standing_for(module: str) -> contextlib.AbstractContextManager[None]:
     """Meanwhile this thread may fill the lazy names that point at the module."""
-    return _setting(_principals, (module,))
+    return _setting(_on_behalf_of, (module,))
 
 
 def register(registrations: Sequence[Registration], force: bool = False) -> None:
     """Takes all of the names, or none."""
     global _registered
-    for name in (registration.name for registration in registrations):
-        if not isinstance(name, str):
-            raise TypeError(f"a parser's name is a string, not {type(name).__name__}")
-        if not re.fullmatch(r"[\w.\-]+", name) or name.endswith(SUFFIX):
-            raise PluginError(f"{name!r} cannot be a parser's name: use letters, digits, `_`, `-` and `.`")
+    for registration in registrations:
+        _check_name(registration.name)
     if (staged := _staged.get()) is not None:
         staged += [replace(registration, force=force or registration.force) for registration in registrations]
         return
@@ -165,12 +182,22 @@ def register(registrations: Sequence[Registration], force: bool = False) -> None
         for new in registrations:
             key = new.kind, name_key(new.name)
             if not (force or new.force):
-                old = updated[key].entry if key in updated else provided(key, True)
-                if old and not _may_replace(old, new):
-                    fault = f"the {new.kind} parser name {new.name!r} is taken by {_label(old)}"
-                    raise _NameTakenError(f"{fault}. Choose another name, or register it in Python with force=True.")
+                _check_free(updated[key].entry if key in updated else provided(key, installed=True), new)
             updated[key] = new
         _registered = updated
+
+
+def _check_name(name: object) -> None:
+    if not isinstance(name, str):
+        raise TypeError(f"a parser's name is a string, not {type(name).__name__}")
+    if not re.fullmatch(r"[\w.\-]+", name) or name.endswith(SUFFIX):
+        raise PluginError(f"{name!r} cannot be a parser's name: use letters, digits, `_`, `-` and `.`")
+
+
+def _check_free(old: Entry | Lazy | None, new: Registration) -> None:
+    if old and not _may_replace(old, new):
+        fault = f"the {new.kind} parser name {new.name!r} is taken by {_label(old)}"
+        raise _NameTakenError(f"{fault}. Choose another name, or register it in Python with force=True.")
 
 
 def _may_replace(old: Entry | Lazy, new: Registration) -> bool:
@@ -192,8 +219,12 @@ def registered(name: str, kind: Kind) -> Entry | Lazy | None:
     return found.entry if found else None
 
 
-def provided(key: tuple[str, str], installed: bool) -> Entry | Lazy | None:
+def provided(key: tuple[str, str], *, installed: bool) -> Entry | Lazy | None:
     """A built-in, or if `installed`, an entry point too."""
     if entry := _built_in_names().get(key):
         return built_in(entry[1])
-    return _FROM_TOKENIZER.get(key[1]) or (_entry_points()[key][1] if installed and key in _entry_points() else None)
+    if key[1] in _FROM_TOKENIZER:
+        return _FROM_TOKENIZER[key[1]]
+    if installed and key in _entry_points():
+        return _entry_points()[key][1]
+    return None

@@ -19,6 +19,8 @@ GrammarLike = str | os.PathLike[str] | Grammar
 
 @dataclass(frozen=True)
 class Pending:
+    """Two halves that are not yet a `Pair`: one needs a tokenizer, or is hand-written."""
+
     reasoning: Entry | None
     tool: Entry | None
 
@@ -35,8 +37,8 @@ def _given_directly(given: GrammarLike) -> Grammar | None:
     return Grammar.load(given) if is_path else None
 
 
-def _named(name: str, kind: Kind, installed: bool = True) -> Entry | None:
-    entry = registered(name, kind) or provided((kind, name_key(name)), installed)
+def _named(name: str, kind: Kind, *, installed: bool = True) -> Entry | None:
+    entry = registered(name, kind) or provided((kind, name_key(name)), installed=installed)
     return cast(Entry, fetch(entry, kind, name)) if isinstance(entry, Lazy) else entry
 
 
@@ -46,7 +48,8 @@ def _unknown(name: str, kinds: tuple[Kind, ...]) -> UnknownParserError:
     message = f"unknown {' or '.join(kinds)} parser {name[:100]!r}."
     others = (kind for kind in KINDS if kind not in kinds and name_key(name) in map(name_key, names(kind)))
     message += "".join(f" It is a {kind} parser." for kind in others)
-    message += f" Did you mean {', '.join(nearest)}?" if nearest else ""
+    if nearest:
+        message += f" Did you mean {', '.join(nearest)}?"
     return UnknownParserError(f"{message} `reasoning-parsers list` shows all names.")
 
 
@@ -63,15 +66,10 @@ def select(reasoning_name: GrammarLike | None, tool_name: GrammarLike | None) ->
     tool = find(tool_name, "tool") if tool_name else None
     if isinstance(reasoning, Grammar | None) and isinstance(tool, Grammar | None):
         return Pair(reasoning, tool)
-    for entry in (reasoning, tool):
-        if (
-            isinstance(entry, FromTokenizer)
-            and entry.pairs_only_with_itself
-            and reasoning
-            and tool
-            and reasoning != tool
-        ):
-            raise GrammarError(f"{entry.name} cannot be paired with another parser: it describes the whole turn")
+    if reasoning and tool and reasoning != tool:
+        for entry in (reasoning, tool):
+            if isinstance(entry, FromTokenizer) and entry.pairs_only_with_itself:
+                raise GrammarError(f"{entry.name} cannot be paired with another parser: it describes the whole turn")
     return Pending(reasoning, tool)
 
 
@@ -80,8 +78,8 @@ def halves(given: GrammarLike) -> Pending:
     if grammar := _given_directly(given):
         return Pending(grammar, grammar)
     name = str(given)
-    installed = not any(provided((kind, name_key(name)), False) for kind in KINDS)
-    reasoning, tool = (_named(name, kind, installed) for kind in KINDS)
+    installed = not any(provided((kind, name_key(name)), installed=False) for kind in KINDS)
+    reasoning, tool = (_named(name, kind, installed=installed) for kind in KINDS)
     if not (reasoning or tool):
         raise _unknown(name, KINDS)
     return Pending(reasoning or tool, tool or (None if isinstance(reasoning, type) else reasoning))
