@@ -13,6 +13,7 @@ from itertools import accumulate
 
 from ..engine.compile.machine import Options
 from ..engine.compile.patterns import PUNCTUATION_LENGTH, Marker, first_literals, searching, spell
+from ..engine.compile.reasoning import CallEffect, block_ends
 from ..engine.tokens.marks import TokenFormat
 from ..engine.tokens.reasoning_end import TAIL, EndDetector, FoundEnd, end_detector
 from ..grammar.alternatives import as_written, markers
@@ -99,8 +100,9 @@ class Thought:
         closer = encode(written(as_written(block.closer, avoid=markers(format.end)))) if block.closer else b""
         self.closer, self.layout = closer.strip(), closer[len(closer.rstrip()) :]
         closers = [block.closer] if block.closer else []
+        ends = block_ends(format, block)
         calls = [opener.expr for opener in machine.calls.openers()] if machine.calls else []
-        enders = Choice((*closers, *(answer.opener for answer in format.answers), *calls))
+        enders = Choice((*ends.markers, *calls))
         self._begun = searching(spell(enders).live + r"(?<=\0)", first_literals(enders)).search
         self.endings = lru_cache(1024)(self._endings)
 
@@ -108,7 +110,7 @@ class Thought:
             return {token for token, text in tokens.markers.items() if marker.match(text + "\0", 0)}
 
         self.banned = spelling(Marker(format.end)) if format.end else set()
-        if "calls" in block.ends_at and (machine.in_messages or format.resumes):
+        if ends.call is CallEffect.PAUSES or (ends.call is CallEffect.ENDS and machine.in_messages):
             # No token tells that such a call has begun, so reasoning must be closed first.
             self.banned |= tokens.markers.keys() - spelling(Marker(Choice(tuple(closers))))
         self.watched = frozenset(markup.holding(first_literals(enders)) | self.banned | self.endings(()).keys())

@@ -9,11 +9,12 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from ... import limits
-from ...grammar.expressions import Choice, Expr, holes, written
+from ...grammar.expressions import Expr, holes, written
 from ...grammar.format import Block, Format, union
 from ..run.end_tokens import EndTokens
 from .call_states import CallStates
 from .patterns import END_OF_OUTPUT, LINE, Marker, either, first_literals, one_of, peek, same, searching, spell
+from .reasoning import CallEffect, any_boundary, any_opener, block_ends, reopening_thoughts, repeated_thoughts
 from .states import Action, Route, Stage, TextState, Transition
 from .walk import BARE, LOOSE
 
@@ -60,7 +61,7 @@ class Machine:
 
     @functools.cached_property
     def line_end_opener(self) -> re.Pattern[str]:
-        openers = Choice(tuple(block.opener for block in self.format.thoughts))
+        openers = any_opener(self.format)
         return searching(spell(openers).whole + r"[ \t\r]*(?:\n|\Z)", first_literals(openers))
 
     @functools.cached_property
@@ -68,9 +69,7 @@ class Machine:
         return self._reasoning_marker(r"\Z")
 
     def _reasoning_marker(self, then: str) -> re.Pattern[str]:
-        thoughts = self.format.thoughts
-        answers = [answer.opener for answer in self.format.answers if any("answer" in b.ends_at for b in thoughts)]
-        edges = Choice((*(e for block in thoughts for e in (block.opener, block.closer) if e), *answers))
+        edges = any_boundary(self.format)
         return searching(spell(edges).whole + then, first_literals(edges))
 
     @functools.cached_property
@@ -109,16 +108,18 @@ class Machine:
         place = TextState(reasoning, all_routes, between_markers)
         return place
 
-    def _openers(self, rules: Iterable[str]) -> list[Route]:
-        blocks = {**(self.thoughts if "thought" in rules else {}), **(self._answers if "answer" in rules else {})}
-        return [Route.by(Marker(block.opener), Action.SWITCH, place) for block, place in blocks.items()]
+    def _openers(self, thoughts: Iterable[Block], answers: Iterable[Block]) -> list[Route]:
+        places = {block: self.thoughts[block] for block in thoughts} | {
+            block: self._answers[block] for block in answers
+        }
+        return [Route.by(Marker(block.opener), Action.SWITCH, place) for block, place in places.items()]
 
     def _content_routes(self, stage: Stage) -> list[Route]:
         no_content = stage in (Stage.NOTHING, Stage.NO_CONTENT)
-        routes = self._openers(["thought"])
-        if stage is not Stage.NOTHING and not self.in_messages:
-            del routes[self.interleaved :]  # a model has one pair of markers, so only the first may reopen
-        routes += self._openers(["answer"] * (self.in_messages or no_content))
+        thoughts = self.format.thoughts
+        if stage is not Stage.NOTHING:
+            thoughts = reopening_thoughts(self.format, interleaved=self.interleaved)
+        routes = self._openers(thoughts, self.format.answers if self.in_messages or no_content else ())
         routes += self._call_routes(self.content)
         if self.calls and self.parses_calls:
             loose = self.calls.routes(self.content, LOOSE)
@@ -137,13 +138,15 @@ class Machine:
 
     def _block_place(self, block: Block, reasoning: bool) -> TextState:
         def routes(stage: Stage) -> list[Route]:
-            found = _routes([block.closer], Action.SWITCH, self.content) + self._openers(block.ends_at)
-            if "calls" in block.ends_at:
-                found += self._calls_inside(place if self.format.resumes else self.content)
+            ends = block_ends(self.format, block, calls_allowed=self.options.calls_allowed)
+            found = _routes([ends.closer], Action.SWITCH, self.content) + self._openers(ends.thoughts, ends.answers)
+            if ends.call is not CallEffect.NONE:
+                found += self._calls_inside(place if ends.call is CallEffect.PAUSES else self.content)
             if self.in_messages:
                 return [_from_a_literal(route) for route in found]
-            if reasoning and (self.interleaved or stage is Stage.NOTHING):
-                repeated = self.thoughts if stage is Stage.NOTHING else [block]
+            if reasoning:
+                at_start = stage is Stage.NOTHING
+                repeated = repeated_thoughts(self.format, block, at_start=at_start, interleaved=self.interleaved)
                 found += _routes((thought.opener for thought in repeated), Action.MARKUP)
             return found
 
@@ -159,7 +162,7 @@ class Machine:
                 for route in routes
                 if any(transition.action is not Action.MARKUP for transition in route.transitions.values())
             ]
-        if self.calls and self.options.calls_allowed and home is self.content:
+        if self.calls and home is self.content:
             return [Route.by(opener, Action.KEEP_AS_TEXT, home) for opener in self.calls.openers()]
         return []
 

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from ...grammar.expressions import Choice, Expr, Header, Hole, Repeat, Text, descend, may_be_empty, written
 from ..compile.machine import Machine, Options
 from ..compile.patterns import MARKS, Marker, first_literals, searching
+from ..compile.reasoning import CallEffect, block_ends
 from .marks import TokenFormat, as_ints
 
 TAIL = 160  # tokens before the window, enough for a marker that is spelled byte by byte
@@ -36,12 +37,12 @@ def _last_literals(expr: Expr) -> set[str]:
 
 def _ending_markers(machine: Machine) -> tuple[list[Expr], list[Expr]]:
     format = machine.format
-    ends_at = {rule for block in format.thoughts for rule in block.ends_at}
-    explicit = [block.closer for block in format.thoughts if block.closer]
+    ends = [block_ends(format, block, calls_allowed=machine.options.calls_allowed) for block in format.thoughts]
+    explicit = [end.closer for end in ends if end.closer]
     # Of several pairs, the model's is the one that its tokenizer has tokens for.
     explicit = [closer for closer in explicit if re.search(f"[{MARKS}]", written(closer))] or explicit
-    explicit += [block.opener for block in format.answers if "answer" in ends_at]
-    cuts = "calls" in ends_at and not format.resumes and (machine.options.calls_allowed or machine.in_messages)
+    explicit += [block.opener for end in ends for block in end.answers]
+    cuts = any(end.call is CallEffect.ENDS for end in ends)
     openers = [opener.expr for opener in machine.calls.openers()] if cuts and machine.calls else []
     return explicit, [expr for expr in openers if not any(isinstance(node, Header) for node in descend(expr))]
 
