@@ -24,6 +24,8 @@ else:
         return getattr(detection, name)
 
 
+__version__ = "0.2.0"
+
 __all__ = [
     "BaseThinkingReasoningParser",
     "DelegatingParser",

@@ -8,6 +8,7 @@ from typing import Any
 
 import click
 
+from .. import __version__
 from ..errors import NEEDS_TOKENIZER, GrammarError, InvalidRequestError, PluginError, UnknownParserError
 from .check import check
 from .detect import detect
@@ -54,6 +55,6 @@ def _drop_what_cannot_be_written() -> None:
         "token_normalize_func": lambda word: word if word in REASONING_KEYS else word.replace("_", "-"),
     },
 )
-@click.version_option(package_name="reasoning-parsers")
+@click.version_option(__version__)
 def main() -> None:
     """Split LLM output into reasoning, content and tool calls."""

@@ -1,0 +1,134 @@
+"""Every check of the project. `nox` runs them all, `nox -l` lists them, and `nox -s tests -- -k NAME` runs a part."""
+
+import itertools
+import os
+import tempfile
+import zipfile
+from glob import glob
+from pathlib import Path
+
+import nox
+
+nox.options.default_venv_backend = "venv"
+
+PYPROJECT = nox.project.load_toml("pyproject.toml")
+EXTRAS = PYPROJECT["project"]["optional-dependencies"]
+# The highest cyclomatic complexity that radon ranks better than this is 20.
+TOO_COMPLEX = "D"
+PEERS = Path(".nox/peers/bin").absolute()
+COVERAGE = Path(".nox/coverage-data").absolute()
+# Without it, installing xgrammar brings the newest torch. This is the one that benchmarks/install-peers installs.
+TORCH = "torch==2.13.0"
+# The session `coverage` judges the sum of all runs.
+MEASURED = "--cov", "--cov-report=", "--cov-fail-under=0"
+
+
+def groups(*names: str) -> tuple[str, ...]:
+    return nox.project.dependency_groups(PYPROJECT, *names)
+
+
+def run_pytest(session: nox.Session, *arguments: str) -> None:
+    """Runs one worker a core. A file stays with one worker, since some fixtures load a model or start a server."""
+    COVERAGE.mkdir(parents=True, exist_ok=True)
+    environment = {
+        "COVERAGE_FILE": str(COVERAGE / session.name),
+        "OMP_NUM_THREADS": "1",
+        "TOKENIZERS_PARALLELISM": "false",
+        "PYTHONDONTWRITEBYTECODE": None,  # many tests start a process, which would compile its imports again
+    }
+    in_parallel = "--numprocesses=auto", "--dist=loadfile"
+    session.run("pytest", "-q", *in_parallel, *arguments, *session.posargs, env=environment)
+
+
+def use_peers(session: nox.Session) -> None:
+    """Runs the session's programs from the environment that `peers` has made."""
+    session.env["PATH"] = f"{PEERS}{os.pathsep}{os.environ['PATH']}"
+
+
+@nox.session
+def lint(session: nox.Session) -> None:
+    """Style, formatting and complexity."""
+    session.install(*groups("lint"))
+    session.run("ruff", "check", ".")
+    session.run("ruff", "format", "--check", ".")
+    # radon exits with 0 whatever it finds.
+    report = session.run(
+        "radon", "cc", f"--min={TOO_COMPLEX}", "--show-complexity", "--show-closures", ".", silent=True
+    )
+    if report:
+        session.error(f"a cyclomatic complexity over 20:\n{report}")
+
+
+@nox.session
+def tests(session: nox.Session) -> None:
+    """The README's test command, with no extra but `test`."""
+    session.install(".[test]", *groups("runner"))
+    run_pytest(session, *MEASURED)
+
+
+@nox.session
+def package(session: nox.Session) -> None:
+    """A wheel built from the source archive holds every source file."""
+    session.install("build")
+    with tempfile.TemporaryDirectory() as folder:
+        session.run("python", "-m", "build", "--outdir", folder, silent=True)
+        (wheel,) = Path(folder).glob("*.whl")
+        with zipfile.ZipFile(wheel) as archive:
+            built = {name for name in archive.namelist() if ".dist-info/" not in name}
+    sources = {
+        f"{parent}/{name}"
+        for parent, _, names in os.walk("reasoning_parsers", followlinks=True)
+        for name in names
+        if not name.endswith(".pyc")
+    }
+    if built != sources:
+        session.error(f"the wheel lacks {sorted(sources - built)}, and should not hold {sorted(built - sources)}")
+
+
+@nox.session
+def floors(session: nox.Session) -> None:
+    """The core and the back ends, with the oldest version of each dependency that pyproject.toml allows."""
+    declared = itertools.chain(PYPROJECT["project"]["dependencies"], *EXTRAS.values())
+    oldest = [requirement.replace(">=", "==") for requirement in declared if ">=" in requirement]
+    session.install(
+        ".[test,guidance,xgrammar,outlines,transformers]", *oldest, TORCH, *groups("runner", "extras-tests")
+    )
+    run_pytest(session)
+    run_pytest(session, *glob("tests/extras/test_gate_*.py"), *glob("tests/extras/test_constraint_*.py"))
+
+
+@nox.session(python=False, default=False)
+def peers(session: nox.Session) -> None:
+    """Installs the hosts, every extra and the clone into one environment, which the next three sessions share."""
+    session.run_install("benchmarks/install-peers", PEERS.parent)
+    requirements = f".[{','.join(EXTRAS)}]", *groups("runner", "types", "extras-tests")
+    session.run(PEERS / "python", "-m", "pip", "install", "--quiet", "--no-warn-conflicts", *requirements)
+
+
+@nox.session(python=False, requires=["peers"])
+def types(session: nox.Session) -> None:
+    """mypy on the source, which includes the adapters."""
+    use_peers(session)
+    session.run("mypy", "--strict", "reasoning_parsers")
+
+
+@nox.session(python=False, requires=["peers"])
+def extras(session: nox.Session) -> None:
+    """The back ends, real tokenizers, published chat templates and a small real model."""
+    use_peers(session)
+    run_pytest(session, "tests/extras", *MEASURED)
+
+
+@nox.session(python=False, requires=["peers"])
+def hosts(session: nox.Session) -> None:
+    """The adapters, inside vLLM and SGLang."""
+    use_peers(session)
+    run_pytest(session, "tests/hosts", *MEASURED)
+
+
+@nox.session
+def coverage(session: nox.Session) -> None:
+    """The lines that the last runs of `tests`, `extras` and `hosts` have reached between them."""
+    session.install("coverage[toml]")
+    session.run("coverage", "combine", "--keep", *COVERAGE.iterdir())
+    session.run("coverage", "report")
