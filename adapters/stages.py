@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from reasoning_parsers import Delta, Message, Parser
 
-from .hosts import invalidating_suffix
+from .shared import invalidating_suffix
 
 _STEP = re.compile(r" ?\w+|.", re.DOTALL)  # too short to hold both the start of a call and text after it
 _logger = logging.getLogger(__name__)

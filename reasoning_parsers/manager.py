@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import importlib
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -12,6 +11,7 @@ from typing import Any, TypeVar, overload
 from . import plugins, registry
 from .grammar.files import Grammar
 from .legacy.delegating import DelegatingParser
+from .legacy.generated import adapter_class
 from .legacy.interface import ReasoningParser
 from .parser import Parser
 from .registry import Kind
@@ -87,9 +87,7 @@ class ReasoningParserManager:
         if isinstance(entry, type):
             return entry
         select(name, None)  # refuses a grammar that has no reasoning half
-        adapters = importlib.import_module("reasoning_parsers.adapters.legacy")
-        adapter: type[ReasoningParser] = adapters.adapter_class(entry if isinstance(entry, Grammar) else entry.name)
-        return adapter
+        return adapter_class(entry if isinstance(entry, Grammar) else entry.name)
 
     @staticmethod
     def list_registered() -> list[str]:

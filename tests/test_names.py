@@ -125,5 +125,5 @@ def test_the_search_for_knowledge_of_models_finds_it():
 
 def test_the_logic_holds_no_marker_or_model_name():
     paths = sorted(Path(reasoning_parsers.__file__).parent.rglob("*.py"))
-    logic = [path for path in paths if "adapters" not in path.parts[-2:]]  # installed, they stand in this folder too
+    logic = [path for path in paths if "adapters" not in path.parts[-3:-1]]  # installed, they stand in this folder too
     assert {(path.name, word) for path in logic for word in knowledge_of_models(path.read_text("utf-8"))} == set()

@@ -9,7 +9,6 @@ from types import ModuleType, SimpleNamespace
 
 import pytest
 
-import reasoning_parsers.adapters
 from reasoning_parsers.adapters import trtllm
 
 TOOLS = [{"type": "function", "function": {"name": "f", "parameters": {"properties": {"a": {"type": "string"}}}}}]
@@ -62,8 +61,8 @@ def host(monkeypatch):
             monkeypatch.setitem(sys.modules, name, ModuleType(name))
         vars(sys.modules[name]).update(members)
     yield host
-    sys.modules.pop("reasoning_parsers.adapters.trtllm_host", None)
-    vars(reasoning_parsers.adapters).pop("trtllm_host", None)
+    sys.modules.pop("reasoning_parsers.adapters.trtllm.parsers", None)
+    vars(trtllm).pop("parsers", None)
 
 
 def launcher():

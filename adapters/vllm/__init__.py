@@ -7,7 +7,7 @@ import logging
 import re
 from typing import Any
 
-from .. import hosts
+from .. import shared
 
 _TRIED = (0, 35)
 _logger = logging.getLogger("vllm.reasoning_parsers")  # vLLM formats and filters what is logged under its name
@@ -25,12 +25,12 @@ def register() -> None:
 
         managers: dict[Any, Any] = {"reasoning": ReasoningParserManager, "tool": ToolParserManager}
         for kind, manager in managers.items():
-            for name in set(hosts.offered_names(kind)) - set(manager.list_registered()):
+            for name in set(shared.offered_names(kind)) - set(manager.list_registered()):
                 manager.register_lazy_module(name, __name__, f"{kind}:{name}")
         if _version() >= _TRIED:
             _wrap_get_parser()
     except Exception:
-        _logger.exception("reasoning-parsers could not register its %s names with this vLLM.", hosts.PREFIX)
+        _logger.exception("reasoning-parsers could not register its %s names with this vLLM.", shared.PREFIX)
 
 
 def _version() -> tuple[int, ...]:

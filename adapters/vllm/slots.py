@@ -17,14 +17,14 @@ from xgrammar import StructuralTag
 
 from reasoning_parsers import InvalidRequestError, Parser
 
-from .. import hosts
-from .turn import RequestParser, bad_request, to_vllm
+from .. import shared
+from .request_parser import RequestParser, bad_request, to_vllm
 
 
 @functools.cache
 def slot_class(kind: str, name: str) -> type:
     base, names = (ReasoningSlot, (name, None)) if kind == "reasoning" else (ToolSlot, (None, name))
-    return type(name, (base,), {"rp_name": name, "make": staticmethod(hosts.parser_factory(*names))})
+    return type(name, (base,), {"rp_name": name, "make": staticmethod(shared.parser_factory(*names))})
 
 
 class _Unseen(Sequence[int]):

@@ -13,8 +13,8 @@ from vllm.parser.abstract_parser import DelegatingParser as TwoSlots
 
 from reasoning_parsers import DelegatingParser, Delta, Parser
 
-from .. import hosts
-from .turn import RequestParser, joined, logger, to_vllm
+from .. import shared
+from .request_parser import RequestParser, joined, logger, to_vllm
 
 
 def unify(composed: Any) -> Any:
@@ -23,7 +23,7 @@ def unify(composed: Any) -> Any:
         logger.warning("vLLM parses this model's output with %s, whichever parsers are named.", composed.__name__)
         return composed
     names = (getattr(slot, "rp_name", None) for slot in (composed.reasoning_parser_cls, composed.tool_parser_cls))
-    return type("UnifiedParser", (_Unified, composed), {"make": staticmethod(hosts.parser_factory(*names))})
+    return type("UnifiedParser", (_Unified, composed), {"make": staticmethod(shared.parser_factory(*names))})
 
 
 class _Unified(TwoSlots):

@@ -13,7 +13,7 @@ from vllm.tool_parsers.utils import get_function_tools
 
 from reasoning_parsers import Delta, InvalidRequestError, Message, Parser, ToolCallDelta
 
-from ..hosts import invalidating_suffix
+from ..shared import invalidating_suffix
 
 logger = logging.getLogger("vllm.reasoning_parsers")
 

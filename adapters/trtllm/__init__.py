@@ -72,9 +72,9 @@ class ReasoningParserFactory:
 
 def register() -> None:
     """Puts our `rp_` names in the factories of an installed TensorRT-LLM."""
-    from . import trtllm_host
+    from . import parsers
 
-    trtllm_host.register()
+    parsers.register()
 
 
 def _serve() -> None:

@@ -23,8 +23,8 @@ from sglang.srt.runtime_context import get_serving
 
 from reasoning_parsers import InvalidRequestError, Parser
 
-from . import hosts
-from .stages import Segment, read_chunk, read_end, read_whole
+from .. import shared
+from ..stages import Segment, read_chunk, read_end, read_whole
 
 _HANDED_OVER = secrets.token_hex(16)  # precedes each parsed segment; no model can write it
 _CHAT = "sglang.srt.entrypoints.openai.serving_chat"
@@ -33,10 +33,10 @@ _CHAT = "sglang.srt.entrypoints.openai.serving_chat"
 @functools.cache
 def register() -> None:
     """Offers our names to SGLang. No grammar is compiled until one is selected."""
-    for name in hosts.offered_names("reasoning"):
+    for name in shared.offered_names("reasoning"):
         detector = type(name, (_ReasoningDetector,), {"rp_name": name})
         reasoning_parser.ReasoningParser.DetectorMap.setdefault(name.lower(), detector)
-    for name in hosts.offered_names("tool"):
+    for name in shared.offered_names("tool"):
         FunctionCallParser.ToolCallParserEnum.setdefault(name, type(name, (_ToolDetector,), {"rp_name": name}))
     HookRegistry.register(f"{reasoning_parser.__name__}.ReasoningParser.__init__", _pass_request)
 
@@ -49,7 +49,7 @@ def _selected(flag: str) -> str:
 
 
 def _ours(name: str) -> str | None:
-    return name if name.startswith(hosts.PREFIX) else None
+    return name if name.startswith(shared.PREFIX) else None
 
 
 # SGLang's hooks. Each runs after its target, and is given that result and the target's arguments.
@@ -102,7 +102,7 @@ class _ReasoningDetector(reasoning_parser.BaseReasoningFormatDetector):
         self._held: list[str] = []
         self.bind(None, None)
         # For the gate, and so that a pair of names that cannot work is refused at start-up.
-        make = hosts.parser_factory(self.rp_name, _ours(_selected("tool_call_parser")))
+        make = shared.parser_factory(self.rp_name, _ours(_selected("tool_call_parser")))
         with contextlib.suppress(InvalidRequestError):  # no tokenizer, or a slow one: the gate waits for the closer
             openers = make(tokenizer).implicit_reasoning_end_token_ids
             self.tool_start_token = tokenizer.decode(min(openers)) if openers else None
@@ -114,7 +114,7 @@ class _ReasoningDetector(reasoning_parser.BaseReasoningFormatDetector):
         calls_are_text = not self._calls_follow and request is not None and bool(tools or tool_name)
         self._hands_over = self._calls_follow and bool(tools and _ours(tool_name))
         self._tool_name = tool_name if self._hands_over else None
-        self._parser = parser = hosts.parser_factory(self.rp_name, self._tool_name)(
+        self._parser = parser = shared.parser_factory(self.rp_name, self._tool_name)(
             self._tokenizer,
             tools or None,
             "none" if calls_are_text else "auto",
@@ -158,7 +158,7 @@ def _take_over(text: str) -> list[Segment]:
 
 
 def _has_markup(tool_name: str | None, tokenizer: Any, text: str) -> bool:
-    return hosts.parser_factory(None, tool_name)(tokenizer).parse(text).content != text
+    return shared.parser_factory(None, tool_name)(tokenizer).parse(text).content != text
 
 
 class _Refusal:
@@ -176,7 +176,7 @@ class _ToolDetector(BaseFormatDetector):
 
     def __init__(self, tokenizer: Any = None) -> None:
         super().__init__()
-        self._tokenizer, self._make = tokenizer, hosts.parser_factory(None, self.rp_name)
+        self._tokenizer, self._make = tokenizer, shared.parser_factory(None, self.rp_name)
         self._stream: Parser | None = None
         self.incomplete_tool_call_indices: set[int] = set()
 
@@ -223,7 +223,7 @@ class _ToolDetector(BaseFormatDetector):
         """The turn after its reasoning, which SGLang's gate leaves free."""
         from xgrammar import StructuralTag
 
-        make = hosts.parser_factory(_ours(_selected("reasoning_parser")), self.rp_name)
+        make = shared.parser_factory(_ours(_selected("reasoning_parser")), self.rp_name)
         # With no tokenizer, or a slow one, the markers are constrained as text.
         tokenizer = self._tokenizer if hasattr(self._tokenizer, "backend_tokenizer") else None
         try:

@@ -11,17 +11,17 @@ from tensorrt_llm.serve.tool_parser.tool_parser_factory import ToolParserFactory
 
 from reasoning_parsers import InvalidRequestError, Message, Parser, ToolCall
 
-from . import hosts
-from .stages import Segment, read_chunk, read_end, read_whole
+from .. import shared
+from ..stages import Segment, read_chunk, read_end, read_whole
 
-_NEED_A_TOKENIZER = {hosts.PREFIX + name for name in ("auto", "hf", "response_template", "response-template")}
+_NEED_A_TOKENIZER = {shared.PREFIX + name for name in ("auto", "hf", "response_template", "response-template")}
 _SOME_ARGUMENTS = '{"key": 1}'
 
 
 def register() -> None:
-    for name in set(hosts.offered_names("reasoning")) - _NEED_A_TOKENIZER:
+    for name in set(shared.offered_names("reasoning")) - _NEED_A_TOKENIZER:
         reasoning_parser.register_reasoning_parser(name.lower(), name=name)(_ReasoningParser)
-    for name in set(hosts.offered_names("tool")) - _NEED_A_TOKENIZER:
+    for name in set(shared.offered_names("tool")) - _NEED_A_TOKENIZER:
         ToolParserFactory.parsers[name.lower()] = type(name, (_ToolParser,), {"rp_name": name})
 
 
@@ -30,7 +30,7 @@ class _ReasoningParser(reasoning_parser.BaseReasoningParser):
 
     def __init__(self, *, name: str, chat_template_kwargs: dict[str, Any] | None = None) -> None:
         super().__init__(chat_template_kwargs=chat_template_kwargs)
-        self._parser = hosts.parser_factory(name, None)(chat_template_kwargs=chat_template_kwargs)
+        self._parser = shared.parser_factory(name, None)(chat_template_kwargs=chat_template_kwargs)
 
     def parse(self, text: str) -> Any:
         return _split(read_whole(self._parser, text))
@@ -53,7 +53,7 @@ class _ToolParser(BaseToolParser):
 
     def __init__(self) -> None:
         super().__init__()
-        self._make = hosts.parser_factory(None, self.rp_name)
+        self._make = shared.parser_factory(None, self.rp_name)
         self._stream: Parser | None = None
 
     def has_tool_call(self, text: str) -> bool:

@@ -1,0 +1,5 @@
+"""SGLang's entry point."""
+
+from .detectors import register
+
+__all__ = ["register"]
