@@ -1,6 +1,7 @@
 """The promises of docs/behaviour.md, for every grammar, on outputs that are drawn from the grammar itself."""
 
 import functools
+import itertools
 import json
 import random
 
@@ -20,13 +21,26 @@ WHITESPACE = ("trim", "keep")
 every_grammar = pytest.mark.parametrize("grammar", GRAMMARS, ids=lambda grammar: grammar.name)
 
 
+def can_be_paired(reasoning, tool):
+    try:
+        ParserManager.get_parser(reasoning, tool)
+    except GrammarError as error:
+        if "cannot be paired" not in str(error):
+            raise
+        return False
+    return True
+
+
 def sample_of_pairs(size):
-    """Each tool grammar in turn gets a reasoning grammar at random, and some get none."""
+    """Each tool grammar gets a reasoning grammar at random, and some get none. test_names.py tests the refusals."""
     rng = random.Random(0)
     reasoning = [grammar for grammar in GRAMMARS if has_reasoning(grammar)]
     pairs = [(rng.choice(reasoning), tool) for tool in GRAMMARS if has_calls(tool)]
     pairs += [(grammar, None) for grammar in rng.sample(reasoning, 8)] + [(None, t) for _, t in rng.sample(pairs, 8)]
-    return rng.sample(pairs, size)
+    rng.shuffle(pairs)
+    sample = list(itertools.islice((pair for pair in pairs if can_be_paired(*pair)), size))
+    assert len(sample) == size
+    return sample
 
 
 def check(strategy, assertion, share):
@@ -82,11 +96,7 @@ def test_damaged_output(grammar):
 
 @pytest.mark.parametrize(("reasoning", "tool"), sample_of_pairs(14), ids=lambda grammar: grammar and grammar.name)
 def test_pairs(reasoning, tool):
-    try:
-        make = ParserManager.get_parser(reasoning, tool)
-    except GrammarError as error:
-        assert "cannot be paired" in str(error)
-        return
+    make = ParserManager.get_parser(reasoning, tool)
     check_well_formed(make, 0.06)
     check_any_request(make, testing.damaged(make), 0.12)
 
