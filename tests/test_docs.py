@@ -51,7 +51,7 @@ def test_the_readmes_grammar_parses_the_output_beside_it():
     assert [call.name for call in message.tool_calls] == ["get_tide"]
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CONTRIBUTING.md"], ids=lambda page: page.name)
 def test_links_lead_to_files_and_headings(page):
     prose = re.sub(r"(?ms)^(`{3,}).*?^\1$|(`+).*?\2", "", page.read_text(encoding="utf-8"))
     for path, anchor in re.findall(r"\]\((?!https?:)([^)#\s]*)#?([^)\s]*)\)", prose):

@@ -1,4 +1,4 @@
-"""`detect`, `auto` and `check`, on chat templates. .ci/detect_cases.py measures detection on published ones."""
+"""`detect`, `auto` and `check`, on chat templates. test_detect_cases.py measures detection on published ones."""
 
 import os
 import re
