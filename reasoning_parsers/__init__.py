@@ -19,9 +19,9 @@ else:
         """Few need detection, and it would slow every start."""
         if name not in ("Detection", "detect"):
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        from .detection import ranking as detection
+        from .detection import ranking
 
-        return getattr(detection, name)
+        return getattr(ranking, name)
 
 
 __version__ = "0.2.0"

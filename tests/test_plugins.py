@@ -119,6 +119,15 @@ def test_a_record_on_which_a_plugin_raises_is_one_bad_line(write, jobs):
     assert re.match(r"line 2: .*needs the model's tokenizer \(.*fussy\.py, line 8\)", done.stderr.decode())
 
 
+@pytest.mark.parametrize(("fault", "hinted"), [("self.vocab", True), ("""int("needs the model's tokenizer")""", False)])
+def test_the_hint_to_name_a_model_follows_the_error_and_not_its_words(write, fault, hinted):
+    plugin = write("fussy.py", CLASS.format("fussy") + FUSSY.replace("self.vocab", fault))
+    flags = ["--reasoning-parser-plugin", plugin, "--reasoning-parser", "fussy"]
+    error = python("-m", "reasoning_parsers", "parse", write("output.txt", "bad"), *flags, status=1)
+    assert "needs the model's tokenizer" in error
+    assert ("--model" in error) == hinted
+
+
 def test_factories_pickle_into_a_fresh_process(outside, write):
     Manager.import_reasoning_parser(outside)
     grammar = write("mine.grammar", 'use hermes\nthought = "<p>" REASONING "FINAL:"\n%starts inside')

@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from .. import __version__
-from ..errors import NEEDS_TOKENIZER, GrammarError, InvalidRequestError, PluginError, UnknownParserError
+from ..errors import GrammarError, InvalidRequestError, MissingTokenizerError, PluginError, UnknownParserError
 from .check import check
 from .detect import detect
 from .explain import explain
@@ -33,10 +33,15 @@ class _Commands(click.Group):
         except BrokenPipeError:
             ctx.exit(141)
         except (GrammarError, InvalidRequestError, UnknownParserError, PluginError, ImportError, OSError) as error:
-            fix = ". Name the model with --model." if NEEDS_TOKENIZER in str(error) else ""
+            fix = ". Name the model with --model." if _lacks_tokenizer(error) else ""
             raise click.ClickException(visible(str(error)) + fix) from None
         finally:
             _drop_what_cannot_be_written()
+
+
+def _lacks_tokenizer(error: BaseException) -> bool:
+    """An error in a plugin's code arrives as the cause of a `PluginError`."""
+    return isinstance(error, MissingTokenizerError) or isinstance(error.__cause__, MissingTokenizerError)
 
 
 def _drop_what_cannot_be_written() -> None:

@@ -44,8 +44,9 @@ def check(grammar: str, corpus: str | None, model: str | None, chat_template: st
     ]
     failed = 0
     for finding in (finding for section in sections for finding in section):
-        failed += finding.verdict == "FAIL"
-        lines = [f"{finding.verdict:4}  {finding.subject}", *(f"        {detail}" for detail in finding.details)]
+        if finding.status == "FAIL":
+            failed += 1
+        lines = [f"{finding.status:4}  {finding.subject}", *(f"        {detail}" for detail in finding.details)]
         write_line("\n".join(map(one_line, lines)))
     if failed:
         raise click.ClickException(f"{failed} {'check' if failed == 1 else 'checks'} failed.")

@@ -19,10 +19,10 @@ def detect(model: str) -> None:
 
     MODEL is a Hugging Face name, a folder or a chat template's file. The reasons go to standard error.
     """
-    from ..detection import ranking as detection
+    from ..detection import ranking
 
     is_file = not os.path.isdir(model) and (os.path.exists(model) or model.endswith(".jinja"))
-    found = detection.detect(read_file(model) if is_file else load_tokenizer(model))
+    found = ranking.detect(read_file(model) if is_file else load_tokenizer(model))
     others = {"reasoning": found.reasoning_runners_up, "tool": found.tool_runners_up}
     for line in (*found.reasons, *(f"{kind} runners-up: {', '.join(n)}" for kind, n in others.items() if n)):
         print(one_line(line), file=sys.stderr)

@@ -28,7 +28,7 @@ def explain(file: io.BufferedReader, make_parser: MakeParser, keep_cr: bool) -> 
     from rich.console import Console
     from rich.text import Text
 
-    output = "".join(read_pieces(file, keep_cr))
+    output = "".join(read_pieces(file, keep_cr=keep_cr))
     console = Console()
     with console.capture() as shown:
         for label, line, style in _rows(output, make_parser().parse(output)):

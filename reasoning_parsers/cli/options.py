@@ -48,9 +48,10 @@ reasoning_key_option = click.option(
 )
 
 
-def check_needs_jsonl(jsonl: bool, *names: str) -> None:
+def refuse_jsonl_options(*names: str) -> None:
+    """For a command that runs without --jsonl, where these options would be ignored."""
     for name in names:
-        if not jsonl and click.get_current_context().get_parameter_source(name) != ParameterSource.DEFAULT:
+        if click.get_current_context().get_parameter_source(name) != ParameterSource.DEFAULT:
             raise click.UsageError(f"--{name.replace('_', '-')} needs --jsonl.")
 
 

@@ -7,7 +7,7 @@ import sys
 
 import click
 
-from .options import MakeParser, check_needs_jsonl, parser_options, reasoning_key_option
+from .options import MakeParser, parser_options, reasoning_key_option, refuse_jsonl_options
 from .reading import file_argument, keep_cr_option, read_pieces
 from .records import RecordConverter, RecordParser, convert_records, jobs_option
 from .writing import ending, json_text, result, write_line
@@ -40,15 +40,16 @@ def parse(
     """
     if stream and jsonl:
         raise click.UsageError("--stream reads one output and --jsonl reads many: choose one.")
-    check_needs_jsonl(jsonl, "output_field", "result_field", "jobs")
+    if not jsonl:
+        refuse_jsonl_options("output_field", "result_field", "jobs")
     if jsonl:
         parse_record = RecordParser(make_parser, reasoning_key, output_field)
         convert_records(file, RecordConverter(parse_record, result_field), jobs)
     elif stream:
         parser = make_parser()
-        for delta in parser.stream(read_pieces(file, keep_cr)):
+        for delta in parser.stream(read_pieces(file, keep_cr=keep_cr)):
             write_line(json_text(delta.to_openai(reasoning_key)))
         write_line(json_text(ending(parser.message)))
     else:
-        message = make_parser().parse("".join(read_pieces(file, keep_cr)))
+        message = make_parser().parse("".join(read_pieces(file, keep_cr=keep_cr)))
         write_line(json_text(result(message, reasoning_key), indent=2 if sys.stdout.isatty() else None))

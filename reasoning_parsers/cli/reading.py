@@ -33,7 +33,8 @@ keep_cr_option = click.option("--keep-cr", is_flag=True, help="Keep carriage ret
 
 def read_pieces(file: io.BufferedReader, keep_cr: bool = False) -> Iterator[str]:
     """A file's text as it arrives. A character or a CRLF that two reads share comes with the second."""
-    decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder("utf-8-sig")("surrogatepass"), not keep_cr)
+    utf8 = codecs.getincrementaldecoder("utf-8-sig")("surrogatepass")
+    decoder = io.IncrementalNewlineDecoder(utf8, translate=not keep_cr)
     try:
         while data := file.read1():
             yield decoder.decode(data)

@@ -10,7 +10,7 @@ from typing import Any
 import click
 
 from ..errors import InvalidRequestError
-from .options import MakeParser, check_needs_jsonl, parser_options
+from .options import MakeParser, parser_options, refuse_jsonl_options
 from .reading import file_argument, load_json, read_pieces
 from .records import RecordConverter, convert_records, jobs_option, request_of
 from .writing import visible, write_line
@@ -32,10 +32,10 @@ def render(
 
     FILE holds an OpenAI assistant message, as parse prints one. Without it, standard input is read.
     """
-    check_needs_jsonl(jsonl, "message_field", "result_field", "jobs")
     if jsonl:
         convert_records(file, RecordConverter(_RecordRenderer(make_parser, message_field), result_field), jobs)
         return
+    refuse_jsonl_options("message_field", "result_field", "jobs")
     text = make_parser().render(_checked(load_json("".join(read_pieces(file))), "the input"))
     if sys.stdout.isatty():
         write_line(visible(text))

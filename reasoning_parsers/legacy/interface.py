@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import Any
 
 from ..engine.tokens.vocabulary import Vocabulary, compiled
-from ..errors import NEEDS_TOKENIZER, InvalidRequestError
+from ..errors import NEEDS_TOKENIZER, InvalidRequestError, MissingTokenizerError
 
 
 def is_fast(tokenizer: Any) -> bool:
@@ -34,7 +34,7 @@ class ReasoningParser:
     @cached_property
     def vocab(self) -> dict[str, int]:
         if self.model_tokenizer is None:
-            raise ValueError(f"{type(self).__name__} {NEEDS_TOKENIZER}")
+            raise MissingTokenizerError(f"{type(self).__name__} {NEEDS_TOKENIZER}")
         # A parser is made for each request, and get_vocab() can take a third of a second.
         cache: dict[Any, Any] = {}
         with contextlib.suppress(InvalidRequestError):
