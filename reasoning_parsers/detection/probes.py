@@ -1,4 +1,11 @@
-"""What a chat template writes for a few known messages, and what a grammar makes of that text."""
+"""What a chat template writes for a few known messages, and what a grammar makes of that text.
+
+`observe` renders each message as an assistant's turn, and cuts the result where the generation prompt ends. For "an
+answer", a template may give the prompt `<end><assistant>` and the output `Oslo is mild today.<end>`. That is a `Probe`,
+and a grammar fits it if it parses the output back to the message.
+
+The template is foreign code, so it runs only in `sandbox.py`. It may refuse any message, or leave a part of one out.
+"""
 
 from __future__ import annotations
 
@@ -7,16 +14,16 @@ import json
 import os
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from ..engine.compile.patterns import spell
-from ..engine.run.calls import fresh_id
+from ..engine.request import RequestFormat
 from ..grammar.expressions import Expr, written
 from ..grammar.files import Grammar, format_of
 from ..grammar.pairs import Pair
 from ..message import Message, ToolCall
-from ..parser import Parser
+from ..parser import Parser, request_format
 from .sandbox import TemplateError, render_all
 
 QUESTION, REASONING, ANSWER = "How warm is Oslo?", "Let me look that up.", "Oslo is mild today."
@@ -32,6 +39,8 @@ _MESSAGES = {
     "two calls": Message(tool_calls=[_WEATHER, _NOTE]),
     "reasoning and a call": Message(reasoning=REASONING, tool_calls=[_WEATHER]),
 }
+_USER = {"role": "user", "content": QUESTION}
+_ChatKey = tuple[str, int] | str  # a message's title and the number of its spelling, or a closer of reasoning
 _LONGEST_TURN = 2_000
 _PLACEHOLDER = 40  # the most characters between two pieces of a prompt's example of a call
 AT_END = r"\s*\Z"
@@ -48,6 +57,8 @@ TOOLS = list(itertools.starmap(_tool, _PARAMETERS.items()))
 
 
 class Template(NamedTuple):
+    """A chat template, with the tokens that it may print."""
+
     text: str
     bos_token: str = ""
     eos_token: str = ""
@@ -77,23 +88,26 @@ class Probe:
     output: str
     continues: bool
 
-    def parser(self, pair: Pair) -> Parser:
-        parser = Parser(pair, tools=TOOLS, prompt=self.prompt, chat_template_kwargs=self.kwargs)
-        if not self.continues:
-            parser._turn.switched = False  # history spells out the blocks that the generation prompt would open
-        return parser
+    def request(self, pair: Pair) -> RequestFormat:
+        """The pair's format, under the request that this output answers."""
+        request = request_format(Parser(pair, tools=TOOLS, prompt=self.prompt, chat_template_kwargs=self.kwargs))
+        if self.continues:
+            return request
+        return replace(request, switched=False)  # history spells out the blocks that the generation prompt would open
 
     def text(self, pair: Pair) -> str:
         """The output as the pair's model would write it: with its own ids, and nothing after its end token."""
         format, text = pair.format(self.kwargs), self.output
-        for index, call in enumerate(self.message.tool_calls if "{name}" in format.notation.ids else ()):
-            text = text.replace(call.id, fresh_id(format.notation.ids, call.name, index))
+        id_form = format.notation.id_form
+        if id_form.holds_name:
+            for index, call in enumerate(self.message.tool_calls):
+                text = text.replace(call.id, id_form.fresh(call.name, index))
         last_word = max(map(text.rfind, _words(self.message)))
         end = search(format.end, text[last_word:])
         return text[: last_word + end.end()] if end else text
 
     def read(self, pair: Pair) -> Message:
-        return self.parser(pair).parse(self.text(pair))
+        return self.request(pair).read(self.text(pair))
 
     def differences(self, read: Message) -> dict[str, tuple[Any, Any]]:
         """Each part that does not parse back, as it was given and as it was read."""
@@ -114,6 +128,7 @@ def _words(message: Message) -> list[str]:
 
 
 def search(markup: Expr | None, text: str, then: str = "") -> re.Match[str] | None:
+    """The first match of the markup that the pattern `then` follows."""
     return re.search(spell(markup).whole + then, text) if markup else None
 
 
@@ -127,6 +142,8 @@ class ProbedStart(NamedTuple):
 
 @dataclass(frozen=True)
 class Observed:
+    """All that a template has shown of its format."""
+
     probes: list[Probe]
     prompts: list[tuple[dict[str, Any], str]]  # the generation prompt under each setting, the default first
     # The closers by which the template takes reasoning out of earlier turns, with what then precedes the answer.
@@ -159,7 +176,8 @@ class Observed:
             opens = any(search(block.opener, tail, AT_END) for block in blocks)
             marked = opens or any(search(block.closer, tail, AT_END) for block in blocks)
             parser = Parser(pair, prompt=None if marked else tail, chat_template_kwargs=kwargs)
-            yield ProbedStart(kwargs, opens if marked else None, parser._turn.open().place.reasoning)
+            assumed = request_format(parser).start().thought is not None
+            yield ProbedStart(kwargs, opens=opens if marked else None, assumed=assumed)
 
 
 def _tail(prompt: str) -> str:
@@ -172,7 +190,7 @@ def _spellings(message: Message) -> Iterator[dict[str, Any]]:
     keys = dict.fromkeys(("reasoning_content", "reasoning", "thinking", "tool_plan"), thought)
     bodies: list[dict[str, Any]] = [{"content": answer}, {"content": answer or None}, {"content": answer, **keys}]
     if thought:
-        text = [{"type": "text", "text": answer}] * bool(answer)
+        text = [{"type": "text", "text": answer}] if answer else []
         blocks = [{"type": "thoughts", "text": thought}, {"type": "response", "text": answer}]
         parts = [{"type": "thinking", "thinking": thought}, *text]
         bodies = [bodies[0] | keys, bodies[1] | keys, {"content": parts}, {"content": {"blocks": blocks}}]
@@ -205,53 +223,97 @@ def _probe(title: str, kwargs: dict[str, Any], prompt: str, text: str) -> Probe 
     misprinted = any(dump in output for dump in dumps)
     if len(output) > _LONGEST_TURN or misprinted or not all(word in output for word in _words(message)):
         return None
-    return Probe(title, message, kwargs, _tail(prompt), output, continues)
+    return Probe(title, message, kwargs, _tail(prompt), output, continues=continues)
+
+
+class _Rendering(NamedTuple):
+    """One run of the template."""
+
+    chat: _ChatKey | None  # None for the generation prompt
+    setting: int  # an index into the settings; the first has no kwargs
+    with_tools: bool
 
 
 def observe(template: Template, grammars: list[Grammar]) -> Observed:
     """Renders the probes. The grammars say which kwargs and which markers of reasoning are worth a try."""
     if not template.text.strip():
         raise TemplateError("there is no chat template")
-    user, settings = {"role": "user", "content": QUESTION}, _settings(grammars)
-    blocks = (block for grammar in grammars for block in format_of(grammar, {}).thoughts if block.closer)
-    markers = {written(block.closer or block.opener).strip(): written(block.opener).strip() for block in blocks}
-    chats: dict[Any, list[Any]] = {
-        (title, number): [user, spelling]
-        for title, message in _MESSAGES.items()
-        for number, spelling in enumerate(_spellings(message))
-    }
-    for closer, opener in markers.items():
-        chats[closer] = [user, {"role": "assistant", "content": opener + REASONING + closer + ANSWER}, user]
-    # Some templates write reasoning only when it is switched on, and some refuse tools.
-    settings.append({key: True for setting in settings for key, value in setting.items() if value is True})
-    requests = {
-        (chat, number, tools): {"messages": chats.get(chat, [user]), "add_generation_prompt": chat is None}
-        | {"tools": TOOLS if tools else None, "bos_token": template.bos_token, "eos_token": template.eos_token}
-        | settings[number]
-        for number, tools in itertools.product(range(len(settings)), (True, False))
-        for chat in (None, *(chats if number in (0, len(settings) - 1) else ()))
-    }
-    results = dict(zip(requests, render_all(template.text, list(requests.values())), strict=True))
+    settings, openers = _settings(grammars), _openers_by_closer(grammars)
+    # Some templates write reasoning only when it is switched on.
+    all_on = {key: True for setting in settings for key, value in setting.items() if value is True}
+    results = _render(template, _chats(openers), [*settings, all_on])
     texts = {key: text for key, text in results.items() if isinstance(text, str)}
-    tools = (None, 0, True) in texts
-    if (None, 0, tools) not in texts:
-        raise TemplateError(f"the chat template fails on a plain question: {results[None, 0, False]}")
-    if QUESTION not in texts[None, 0, tools]:
+
+    with_tools = _Rendering(None, 0, with_tools=True) in texts  # some templates refuse tools
+    default = _Rendering(None, 0, with_tools=with_tools)
+    if default not in texts:
+        raise TemplateError(f"the chat template fails on a plain question: {results[default]}")
+    if QUESTION not in texts[default]:
         raise TemplateError("the chat template does not write the user's message")
-    probes: dict[str, Probe] = {}
-    for (chat, number, offered), text in texts.items():
-        prompt = texts.get((None, number, offered))
-        if isinstance(chat, tuple) and chat[0] not in probes and prompt is not None:
-            probes |= {p.title: p for p in [_probe(chat[0], settings[number], prompt, text)] if p}
-    earlier = {closer: texts.get((closer, 0, tools), "") for closer in markers}
-    usual = {title: results[(title, 0), 0, tools] for title in _MESSAGES if title not in probes}
+
+    probes = _probes(texts, [*settings, all_on])
+    prompts = [(kwargs, texts.get(default._replace(setting=n))) for n, kwargs in enumerate(settings)]
+    failures = {title: results[default._replace(chat=(title, 0))] for title in _MESSAGES if title not in probes}
     return Observed(
-        [probes[title] for title in _MESSAGES if title in probes],
-        [(kwargs, texts[None, n, tools]) for n, kwargs in enumerate(settings[:-1]) if (None, n, tools) in texts],
-        {
-            c: _tail(text.partition(ANSWER)[0])
-            for c, text in earlier.items()
-            if ANSWER in text and REASONING not in text
-        },
-        {title: "" if isinstance(result, str) else str(result) for title, result in usual.items()},
+        probes=[probes[title] for title in _MESSAGES if title in probes],
+        prompts=[(kwargs, prompt) for kwargs, prompt in prompts if prompt is not None],
+        dropped=_dropped({closer: texts.get(default._replace(chat=closer), "") for closer in openers}),
+        unwritten={title: "" if isinstance(result, str) else str(result) for title, result in failures.items()},
     )
+
+
+def _openers_by_closer(grammars: list[Grammar]) -> dict[str, str]:
+    blocks = (block for grammar in grammars for block in format_of(grammar, {}).thoughts)
+    return {written(block.closer).strip(): written(block.opener).strip() for block in blocks if block.closer}
+
+
+def _chats(openers: dict[str, str]) -> dict[_ChatKey, list[Any]]:
+    """Each spelling of each message as the last turn, and each block of reasoning in an earlier turn."""
+    chats: dict[_ChatKey, list[Any]] = {}
+    for title, message in _MESSAGES.items():
+        for number, spelling in enumerate(_spellings(message)):
+            chats[title, number] = [_USER, spelling]
+    for closer, opener in openers.items():
+        chats[closer] = [_USER, {"role": "assistant", "content": opener + REASONING + closer + ANSWER}, _USER]
+    return chats
+
+
+def _render(
+    template: Template, chats: dict[_ChatKey, list[Any]], settings: list[dict[str, Any]]
+) -> dict[_Rendering, str | TemplateError]:
+    """The generation prompt under every setting, and the chats under the first and the last."""
+    requests = {}
+    for setting, with_tools in itertools.product(range(len(settings)), (True, False)):
+        tried = [None, *chats] if setting in (0, len(settings) - 1) else [None]
+        for chat in tried:
+            requests[_Rendering(chat, setting, with_tools=with_tools)] = {
+                "messages": [_USER] if chat is None else chats[chat],
+                "add_generation_prompt": chat is None,
+                "tools": TOOLS if with_tools else None,
+                "bos_token": template.bos_token,
+                "eos_token": template.eos_token,
+                **settings[setting],
+            }
+    return dict(zip(requests, render_all(template.text, list(requests.values())), strict=True))
+
+
+def _probes(texts: dict[_Rendering, str], settings: list[dict[str, Any]]) -> dict[str, Probe]:
+    """By title, the first rendering that holds the whole message."""
+    probes: dict[str, Probe] = {}
+    for rendering, text in texts.items():
+        prompt = texts.get(rendering._replace(chat=None))
+        if prompt is None or not isinstance(rendering.chat, tuple):
+            continue
+        title, _ = rendering.chat
+        if title not in probes and (probe := _probe(title, settings[rendering.setting], prompt, text)):
+            probes[title] = probe
+    return probes
+
+
+def _dropped(histories: dict[str, str]) -> dict[str, str]:
+    """Of the histories that have lost their reasoning, what precedes the answer."""
+    return {
+        closer: _tail(text.partition(ANSWER)[0])
+        for closer, text in histories.items()
+        if ANSWER in text and REASONING not in text
+    }

@@ -1,4 +1,10 @@
-"""Chooses parser names for a chat template, by which grammars read back what it writes. See docs/detect.md."""
+"""Chooses parser names for a chat template, by which grammars read back what it writes. See docs/detect.md.
+
+Each built-in grammar is tried on the probes, as a tool parser first and then as a reasoning parser beside the best tool
+parser. A grammar that misreads the simplest probe is out. The rest are ordered by a tuple of evidence: of two that read
+every call, the one that knows the template's header wins. Only the built-in grammars take part, so the result depends
+on the template alone and is cached.
+"""
 
 from __future__ import annotations
 
@@ -15,9 +21,11 @@ from ..errors import GrammarError, InvalidRequestError
 from ..grammar.alternatives import must_come_first
 from ..grammar.expressions import Choice, Expr, Record, Repeat, Text, written
 from ..grammar.files import Grammar, built_in_files, format_of
+from ..grammar.format import Format
 from ..grammar.pairs import Pair
 from ..message import Message
-from .probes import ANSWER, AT_END, Observed, Probe, Template, observe, search
+from ..render.renderer import render
+from .probes import ANSWER, AT_END, Observed, Probe, ProbedStart, Template, observe, search
 from .sandbox import TemplateError
 
 _RUNNERS_UP = 3
@@ -26,7 +34,15 @@ _lock = threading.Lock()  # so that a burst of first requests detects once
 
 @dataclass(frozen=True)
 class Detection:
-    """Parser names, or None for a half that nothing shows. The runners-up fit too, and the best is first."""
+    """The parser names that fit a chat template.
+
+    Args:
+        reasoning_parser: The name that fits its reasoning best, or None if none fits or it shows no reasoning.
+        tool_parser: The same for its tool calls.
+        reasons: The evidence for each choice, or why there is none, in words for a person.
+        reasoning_runners_up: Other reasoning parsers that fit, the best first.
+        tool_runners_up: Other tool parsers that fit, the best first.
+    """
 
     reasoning_parser: str | None = None
     tool_parser: str | None = None
@@ -43,7 +59,14 @@ class _Fit(NamedTuple):
 
 
 def detect(tokenizer_or_template: Any) -> Detection:
-    """The parser names for a tokenizer, or for the text of a chat template."""
+    """Finds the parser names for a model.
+
+    Args:
+        tokenizer_or_template: A tokenizer that has a `chat_template`, or the text of a chat template.
+
+    Raises:
+        ImportError: transformers, which renders the template, is not installed.
+    """
     return _detected(tokenizer_or_template)[0]
 
 
@@ -72,13 +95,13 @@ def _detect(template: Template) -> tuple[Detection, dict[str, Grammar]]:
     tool = tools[0].grammar if tools else None
     thoughts = _ranked(_reasoning_fit(seen, grammar, tool) for grammar in grammars if grammar.reasoning_names)
     reasons = (
-        _reason("reasoning", thoughts, any(probe.message.reasoning for probe in seen.probes)),
-        _reason("tool calls", tools, any(probe.message.tool_calls for probe in seen.probes)),
+        _reason("reasoning", thoughts, is_written=any(probe.message.reasoning for probe in seen.probes)),
+        _reason("tool calls", tools, is_written=any(probe.message.tool_calls for probe in seen.probes)),
         *(f"the template fails on {title}: {error}" for title, error in seen.unwritten.items() if error),
     )
-    reasoning, *other_thoughts = [fit.name for fit in thoughts[: 1 + _RUNNERS_UP]] or [""]
-    calls, *other_tools = [fit.name for fit in tools[: 1 + _RUNNERS_UP]] or [""]
-    detection = Detection(reasoning or None, calls or None, reasons, tuple(other_thoughts), tuple(other_tools))
+    reasoning_parser, reasoning_runners_up = _best_and_runners_up(thoughts)
+    tool_parser, tool_runners_up = _best_and_runners_up(tools)
+    detection = Detection(reasoning_parser, tool_parser, reasons, reasoning_runners_up, tool_runners_up)
     return detection, {kind: fits[0].grammar for kind, fits in (("reasoning", thoughts), ("tool", tools)) if fits}
 
 
@@ -88,11 +111,18 @@ def _ranked(fits: Iterator[_Fit | None]) -> list[_Fit]:
     return sorted(found, key=lambda fit: fit.score, reverse=True)
 
 
-def _reason(half: str, fits: list[_Fit], is_written: bool) -> str:
+def _best_and_runners_up(fits: list[_Fit]) -> tuple[str | None, tuple[str, ...]]:
+    if not fits:
+        return None, ()
+    return fits[0].name, tuple(fit.name for fit in fits[1 : 1 + _RUNNERS_UP])
+
+
+def _reason(half: str, fits: list[_Fit], *, is_written: bool) -> str:
     if not fits:
         return f"{half}: " + ("no grammar reads what the template writes" if is_written else "the template shows none")
     ties = [fit.name for fit in fits[1:] if fit.score == fits[0].score]
-    return f"{half}: {fits[0].name} {', '.join(fits[0].evidence)}" + f". As good: {', '.join(ties)}" * bool(ties)
+    reason = f"{half}: {fits[0].name} {', '.join(fits[0].evidence)}"
+    return f"{reason}. As good: {', '.join(ties)}" if ties else reason
 
 
 def _may_occur(expr: Expr | None, text: str) -> bool:
@@ -106,18 +136,19 @@ def _may_occur(expr: Expr | None, text: str) -> bool:
     return expr is not None and (any if isinstance(expr, Choice) else all)(_may_occur(e, text) for e in expr.children)
 
 
-def _frame(seen: Observed, pair: Pair, own: Grammar, probes: list[Probe]) -> tuple[bool, bool, int]:
+def _layout_evidence(seen: Observed, pair: Pair, own: Grammar, probes: list[Probe]) -> tuple[bool, bool, int]:
     """Whether the grammar itself knows the header and the end token, and how many probes it lays out exactly."""
     format, exact = format_of(own, {}), 0
     header = any(search(format.header, probe.prompt + probe.output) for probe in seen.probes[:1])
     end = any(search(format.end, probe.output) for probe in seen.probes)
     for probe in probes:
         with contextlib.suppress(InvalidRequestError):
-            exact += probe.parser(pair).render(probe.message).strip() in probe.text(pair)
+            if render(probe.request(pair), probe.message).strip() in probe.text(pair):
+                exact += 1
     return header, end, exact
 
 
-def _said(*claims: tuple[object, str]) -> list[str]:
+def _true_claims(*claims: tuple[object, str]) -> list[str]:
     return [claim for holds, claim in claims if holds]
 
 
@@ -133,8 +164,8 @@ def _tool_fit(seen: Observed, grammar: Grammar) -> _Fit | None:
         return None
     if not probes and (must_come_first(calls) or not seen.teaches(pair)):
         return None
-    header, end, exact = _frame(seen, pair, grammar, right)
-    evidence = _said(
+    header, end, exact = _layout_evidence(seen, pair, grammar, right)
+    evidence = _true_claims(
         (probes, f"reads the calls of {len(right)} of {len(probes)} probes"),
         (not probes, "has the form of call that the prompt teaches"),
         (header, "knows the header"),
@@ -154,47 +185,68 @@ def _has_unknown_opener(seen: Observed, text: str, read: Message) -> bool:
 
 def _reasoning_fit(seen: Observed, grammar: Grammar, tool: Grammar | None) -> _Fit | None:
     format = format_of(grammar, {})
-    shown = "".join([*(p.prompt + p.output for p in seen.probes), *(p[-200:] for _, p in seen.prompts), *seen.dropped])
-    markers = [edge for block in (*format.thoughts, *format.answers) for edge in (block.opener, block.closer)]
-    if not any(_may_occur(marker, shown) for marker in markers):
+    if not _may_show_a_marker(seen, format):
         return None
     try:
         pair = Pair(grammar, tool)
     except GrammarError:
         return None
     reads = [(probe, probe.read(pair)) for probe in seen.probes if tool or not probe.message.tool_calls]
-    thoughts = [(probe, read) for probe, read in reads if probe.message.reasoning]
-    if thoughts and "reasoning" in thoughts[0][0].differences(thoughts[0][1]):
+    thoughts = [probe for probe, _ in reads if probe.message.reasoning]
+    if thoughts and "reasoning" in thoughts[0].differences(thoughts[0].read(pair)):
         return None
     starts = list(seen.starts(pair))
+    evidence = _signs_of_reasoning(seen, format, thoughts, starts)
+    if not evidence:
+        return None
+
+    header, end, exact = _layout_evidence(seen, pair, grammar, thoughts)
+    if any(seen.prompts[0][1].endswith(written(block.opener)) for block in format.thoughts):
+        exact += 1
+    same_calls = _has_same_calls(format, tool)
+    agreed = sum(start.assumed == bool(start.opens) for start in starts)
+    evidence += _true_claims((header, "knows the header"), (end, "knows the end token"))
+    evidence.append(f"starts as the prompt does under {agreed} of {len(starts)} settings")
+    evidence += _true_claims((exact, "has the exact layout"), (same_calls, "comes with these calls"))
+    right, misread = _tally(reads)
+    score = right, -misread, header, not _rewrites_text(format), agreed, end, exact, same_calls
+    return _Fit(score, grammar.reasoning_names[0], grammar, evidence)
+
+
+def _block_markers(format: Format) -> list[Expr | None]:
+    return [edge for block in (*format.thoughts, *format.answers) for edge in (block.opener, block.closer)]
+
+
+def _may_show_a_marker(seen: Observed, format: Format) -> bool:
+    turns = (probe.prompt + probe.output for probe in seen.probes)
+    shown = "".join([*turns, *(prompt[-200:] for _, prompt in seen.prompts), *seen.dropped])
+    return any(_may_occur(marker, shown) for marker in _block_markers(format))
+
+
+def _signs_of_reasoning(seen: Observed, format: Format, thoughts: list[Probe], starts: list[ProbedStart]) -> list[str]:
+    """What shows that the model reasons in this format. Without any, the grammar does not fit."""
     leads = [probe.prompt + probe.output.partition(ANSWER)[0] for probe in seen.probes if probe.message.content]
+    precedes_answer = leads and any(search(marker, leads[0], AT_END) for marker in _block_markers(format))
     closers = {written(block.closer).strip() for block in format.thoughts if block.closer}
-    evidence = _said(
+    return _true_claims(
         (thoughts, "reads the reasoning back"),
         (any(start.opens is not None for start in starts), "has the marker that ends the generation prompt"),
         (closers & seen.dropped.keys(), "has the block that history drops"),
-        (
-            any(search(marker, lead, AT_END) for marker in markers for lead in leads[:1]),
-            "has the marker before an answer",
-        ),
+        (precedes_answer, "has the marker before an answer"),
     )
-    if not evidence:
-        return None
-    right = [probe for probe, read in reads if not probe.differences(read)]
-    header, end, exact = _frame(seen, pair, grammar, [probe for probe, _ in thoughts])
-    exact += any(seen.prompts[0][1].endswith(written(block.opener)) for block in format.thoughts)
-    tool_calls = tool and format_of(tool, {}).calls
-    kin = bool(format.calls and tool_calls and written(format.calls) == written(tool_calls))
-    agreed = sum(start.assumed == bool(start.opens) for start in starts)
-    evidence += _said(
-        (header, "knows the header"),
-        (end, "knows the end token"),
-        (True, f"starts as the prompt does under {agreed} of {len(starts)} settings"),
-        (exact, "has the exact layout"),
-        (kin, "comes with these calls"),
-    )
-    # No probe can show that a model's text should be rewritten.
-    rewrites = bool(format.newline or format.markup or format.unsplit or format.fallback)
-    unread = sum(len(str(got)) for probe, read in reads for _, got in probe.differences(read).values())
-    score = len(right), -unread, header, not rewrites, agreed, end, exact, kin
-    return _Fit(score, grammar.reasoning_names[0], grammar, evidence)
+
+
+def _has_same_calls(format: Format, tool: Grammar | None) -> bool:
+    tool_calls = format_of(tool, {}).calls if tool else None
+    return bool(format.calls and tool_calls and written(format.calls) == written(tool_calls))
+
+
+def _rewrites_text(format: Format) -> bool:
+    """It counts against a grammar, since no probe can show that a model's text should be rewritten."""
+    return bool(format.newline or format.markup or format.unsplit or format.fallback)
+
+
+def _tally(reads: list[tuple[Probe, Message]]) -> tuple[int, int]:
+    """How many probes parse back, and how many characters the wrong parts of the others have."""
+    differences = [probe.differences(read) for probe, read in reads]
+    return differences.count({}), sum(len(str(got)) for parts in differences for _, got in parts.values())

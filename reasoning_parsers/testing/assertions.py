@@ -8,7 +8,7 @@ from typing import Any
 from ..legacy.interface import ReasoningParser
 from ..legacy.stream import Retokenizer
 from ..message import Delta, Message, ToolCall
-from ..parser import Parser
+from ..parser import Parser, request_format
 from ..render.input import read_arguments, read_message
 
 NewParser = Callable[[], Parser | ReasoningParser]
@@ -53,16 +53,22 @@ def _joined(deltas: list[Any]) -> dict[str, str]:
 def _joined_calls(deltas: list[Delta], chunks: Sequence[str]) -> list[ToolCall]:
     calls: list[ToolCall] = []
     for part in (part for delta in deltas for part in delta.tool_calls):
-        first = part.index == len(calls)
-        got, due = (part.index, bool(part.id), bool(part.name)), (len(calls) - (not first), first, first)
+        is_first = part.index == len(calls)
+        if is_first:
+            calls.append(ToolCall(part.id or "", part.name or "", ""))
+        got, due = (part.index, bool(part.id), bool(part.name)), (len(calls) - 1, is_first, is_first)
         _equal("calls must come in order, with id and name in the first delta alone", chunks, got=got, due=due)
-        calls += [ToolCall(part.id or "", part.name or "", "")] * first
         calls[-1].arguments += part.arguments
     return calls
 
 
 def assert_streamed_equals_whole(new_parser: NewParser, chunks: Sequence[str]) -> None:
-    """The deltas joined, the flush included, are the result for the whole text, fresh ids aside."""
+    """The deltas joined, the flush included, are the result for the whole text, fresh ids aside.
+
+    Args:
+        new_parser: Makes a fresh `Parser` or `ReasoningParser` each time that it is called.
+        chunks: An output, in the pieces in which it is streamed.
+    """
     whole, parser = _whole(new_parser(), "".join(chunks)), new_parser()
     deltas = _feed(parser, chunks)
     if flush := parser.finish if isinstance(parser, Parser) else getattr(parser, "finish_streaming", None):
@@ -77,7 +83,12 @@ def assert_streamed_equals_whole(new_parser: NewParser, chunks: Sequence[str]) -
 
 
 def assert_nothing_late(new_parser: NewParser, chunks: Sequence[str]) -> None:
-    """Once plain text has followed, nothing of its field is still withheld."""
+    """Once plain text has followed, nothing of its field is still withheld.
+
+    Args:
+        new_parser: Makes a fresh `Parser` or `ReasoningParser` each time that it is called.
+        chunks: An output, in the pieces in which it is streamed.
+    """
     chunks = [*chunks, _PLAIN]
     whole = _whole(new_parser(), "".join(chunks))
     field = next((field for field in _FIELDS if getattr(whole, field).endswith(_PLAIN)), None)
@@ -91,10 +102,10 @@ def _assert_spans(parser: Parser, text: str, message: Message) -> None:
     spans = message.spans
     starts, ends = [span.start for span in spans if span.start < span.end], [span.end for span in spans]
     _equal("the spans do not tile the output", [text], starts=[*starts, len(text)], ends=[0, *ends])
-    start = parser._turn.open()
-    format = start.machine.format
+    start = request_format(parser).start()
+    format = start.format
     spelled = {field: "".join(text[s.start : s.end] for s in spans if s.kind == field) for field in _FIELDS}
-    spelled["content"] = str(start.content) + spelled["content"]
+    spelled["content"] = start.content_prefix + spelled["content"]
     fields = _joined([message])
     if format.fallback and not spelled["content"].strip() and message.content.strip():
         spelled["content"] += message.reasoning
@@ -104,7 +115,12 @@ def _assert_spans(parser: Parser, text: str, message: Message) -> None:
 
 
 def assert_promises(new_parser: NewParser, chunks: Sequence[str]) -> None:
-    """All that holds for any output. The stream is tried in these chunks, and character by character."""
+    """All that holds for any output. The stream is tried in these chunks, and character by character.
+
+    Args:
+        new_parser: Makes a fresh `Parser` or `ReasoningParser` each time that it is called.
+        chunks: An output, in the pieces in which it is streamed.
+    """
     text, parser = "".join(chunks), new_parser()
     message = _whole(parser, text)
     assert_streamed_equals_whole(new_parser, chunks)
@@ -117,7 +133,12 @@ def assert_promises(new_parser: NewParser, chunks: Sequence[str]) -> None:
 
 
 def assert_round_trip(parser: Parser, message: Message | Mapping[str, Any]) -> None:
-    """The message renders, and the text parses back to its reasoning, content, call names and arguments."""
+    """The message renders, and the text parses back to its reasoning, content, call names and arguments.
+
+    Args:
+        parser: Renders and parses. Its stream is left as it is.
+        message: A `Message`, or an OpenAI assistant message.
+    """
     text = parser.render(message)
     read = read_message(parser.parse(text))
     _equal("the text reads back as another message", [text], read=read, rendered=read_message(message))

@@ -18,16 +18,19 @@ from hypothesis.configuration import set_hypothesis_home_dir
 from ..detection.probes import Observed, Template, observe, search
 from ..detection.ranking import detect
 from ..detection.sandbox import TemplateError
-from ..engine.compile.patterns import PUNCTUATION_LENGTH
 from ..engine.tokens.vocabulary import Vocabulary
 from ..errors import InvalidRequestError
 from ..grammar.expressions import Expr, Splice, Text, written
+from ..grammar.format import Format
+from ..grammar.literals import is_punctuation
 from ..grammar.pairs import Pair
-from ..parser import Parser
+from ..parser import Parser, request_format
 
 
 class Finding(NamedTuple):
-    verdict: Literal["ok", "FAIL", "note"]
+    """One line of the report, and the lines that stand indented under it."""
+
+    status: Literal["ok", "FAIL", "note"]
     subject: str
     details: Sequence[str] = ()
 
@@ -102,17 +105,21 @@ def against_template(pair: Pair, template: Template) -> Iterator[Finding]:
             yield Finding("ok", "template: the prompt teaches this form of call")
         elif other := detect(template).tool_parser:
             yield Finding("FAIL", f"template: the prompt teaches another form of call, that of {other}")
-    yield _judged("template: where a turn starts", list(_start_faults(seen, pair)))
+    yield _judged("template: where a turn starts", [*_header_faults(seen, pair), *_start_faults(seen, pair)])
 
 
-def _start_faults(seen: Observed, pair: Pair) -> Iterator[str]:
+def _header_faults(seen: Observed, pair: Pair) -> Iterator[str]:
     format, prompt = pair.format({}), seen.prompt_ends[0][1]
     if format.header and not search(format.header, prompt + "".join(probe.output for probe in seen.probes[:1])):
         yield f"the prompt ends in {prompt!r}, which does not hold the grammar's header"
     for end, kwargs in {end: kwargs for kwargs, end in reversed(seen.prompt_ends)}.items():
-        if Parser(pair, prompt=end, chat_template_kwargs=kwargs)._turn.open().content.visible and not format.unsplit:
+        start = request_format(Parser(pair, prompt=end, chat_template_kwargs=kwargs)).start()
+        if start.has_content and not format.unsplit:
             setting = f"under {json.dumps(kwargs)} " if kwargs else ""
             yield f"{setting}the prompt ends in {end!r}: what follows its header is read as content"
+
+
+def _start_faults(seen: Observed, pair: Pair) -> Iterator[str]:
     default, *others = seen.starts(pair)
     if default.opens is None and default.assumed and any(closer not in lead for closer, lead in seen.dropped.items()):
         yield "the prompt does not open reasoning, and an answer needs no block: write %starts outside"
@@ -133,11 +140,16 @@ def _markers(expr: Expr) -> Iterator[str]:
         yield from (marker for child in expr.children for marker in _markers(child))
 
 
-def against_tokens(pair: Pair, tokenizer: Any) -> Iterator[Finding]:
-    vocabulary, format = Vocabulary.of(tokenizer), Parser(pair, tokenizer)._turn.tokens.format
+def _inner_markers(format: Format) -> list[str]:
+    """The markers inside a turn that are long enough to be tokens of their own."""
     inner = (expr for expr in format.expressions() if expr not in (format.header, format.end))
     found = dict.fromkeys([*(marker for expr in inner for marker in _markers(expr)), format.notation.quote])
-    markers = [marker for marker in found if len(marker) > PUNCTUATION_LENGTH]
+    return [marker for marker in found if not is_punctuation(marker)]
+
+
+def against_tokens(pair: Pair, tokenizer: Any) -> Iterator[Finding]:
+    vocabulary = Vocabulary.of(tokenizer)
+    markers = _inner_markers(request_format(Parser(pair, tokenizer)).as_tokenized().format)
     plain = [repr(marker) for marker in markers if marker not in vocabulary.added.values()]
     special = [vocabulary.added[n] for n in vocabulary.special]
     vanishing = [repr(marker) for marker in markers if any(token in marker for token in special)]

@@ -46,6 +46,8 @@ class CorpusError(ValueError):
 
 @dataclass
 class Case:
+    """One output of a corpus, with the options of its request and what it must parse to."""
+
     title: str
     line: int
     output: str = ""
@@ -56,6 +58,7 @@ class Case:
 
 
 def read_corpus(path: str | os.PathLike[str]) -> list[Case]:
+    """The cases of a file. A `CorpusError` gives the line at fault."""
     try:
         lines = enumerate(Path(path).read_text(encoding="utf-8-sig").split("\n"), 1)
     except (OSError, UnicodeDecodeError) as error:
@@ -114,6 +117,7 @@ def _read_entry(cases: list[Case], line: str, keys: dict[str, Any]) -> None:
 
 
 def parser_for(case: Case, grammar: Grammar) -> Parser:
+    """A fresh parser for the case, with each half that the grammar has and the case does not replace."""
     options = dict(case.options)
     reasoning = options.pop("reasoning_parser", grammar if has_reasoning(grammar) else None)
     tool = options.pop("tool_parser", grammar if has_calls(grammar) else None)

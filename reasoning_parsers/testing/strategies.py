@@ -1,6 +1,8 @@
 """Messages and outputs, drawn from a grammar.
 
 Nothing is filtered: a message is built so that its format must be able to hold it, and a refusal fails the test.
+Text is made of awkward pieces and the beginnings of the format's own markers, such as `</thi`. Where the pieces join up
+to a whole marker, its last character is replaced. An output is such a message rendered, and then perhaps damaged.
 """
 
 from __future__ import annotations
@@ -16,14 +18,15 @@ from typing import Any
 
 from hypothesis import strategies as st
 
-from ..engine.compile.patterns import PUNCTUATION_LENGTH
 from ..grammar.alternatives import must_come_first
 from ..grammar.expressions import TAGGED_VALUES, Element, Text, descend, holes, written
 from ..grammar.files import Grammar
+from ..grammar.format import Format
+from ..grammar.literals import all_literals, is_punctuation
 from ..message import Message, ToolCall
-from ..parser import Parser
+from ..parser import Parser, request_format
 
-Format = str | os.PathLike[str] | Grammar | Callable[..., Parser]
+FormatLike = str | os.PathLike[str] | Grammar | Callable[..., Parser]
 Tools = list[dict[str, Any]]
 
 _AWKWARD = (
@@ -52,7 +55,13 @@ _TYPES = {str: "string", int: "integer", float: "number", bool: "boolean", type(
 
 @dataclass(frozen=True)
 class Output:
-    """What a model wrote, as deltas, with the tools of its request. `message` is None once there is damage."""
+    """What a model wrote.
+
+    Args:
+        chunks: The output, in the pieces in which it is streamed.
+        tools: The tools of its request.
+        message: What it must parse to, or None once it is cut off or damaged.
+    """
 
     chunks: list[str]
     tools: Tools | None = None
@@ -60,33 +69,44 @@ class Output:
 
     @property
     def text(self) -> str:
+        """The whole output."""
         return "".join(self.chunks)
 
 
-class _Source:
+class _Ingredients:
     """A format under a request's options, and the strings that put it to the test."""
 
-    def __init__(self, grammar: Format, options: dict[str, Any]) -> None:
+    def __init__(self, grammar: FormatLike, options: dict[str, Any]) -> None:
         self.new = functools.partial(grammar if callable(grammar) else functools.partial(Parser, grammar), **options)
-        self.turn = self.new()._turn
-        self.start = self.turn.open()
-        format = self.turn.format
-        nodes = [node for expr in format.expressions() for node in descend(expr)]
-        literals = {node.text.strip() for node in nodes if isinstance(node, Text)} | {format.notation.quote}
-        self.markers = sorted((literals | {written(e) for e in (format.end, format.header) if e}) - {""}) or ["<"]
-        long = sorted(text for text in literals if len(text) > PUNCTUATION_LENGTH)
-        newlines = [node.text for node in descend(format.newline) if isinstance(node, Text)] if format.newline else []
-        beginnings = sorted({text[:n] for text in long for n in (2, len(text) // 2, -1)} - {*long}) or ["<"]
-        pieces = st.sampled_from(_AWKWARD) | st.sampled_from(beginnings)
-        self.text = _strings(pieces, long + newlines)
-        # Inside quotes even a whole marker is data (rule 17).
-        tagged = any(isinstance(node, Element) or holes(node) & TAGGED_VALUES for node in nodes)
-        quoted = _strings(pieces | st.sampled_from(self.markers), [format.notation.quote])
-        scalars = (
-            (_strings(pieces, long) if tagged else quoted) | st.sampled_from(_LOOKALIKES) | st.sampled_from(_SCALARS)
-        )
+        request = request_format(self.new())
+        self.trims, self.start = request.trims, request.start()
+        format = request.format
+        literals = all_literals(format.expressions()) | {format.notation.quote}
+        frame = {written(expr) for expr in (format.end, format.header) if expr}
+        self.markers = sorted((literals | frame) - {""}) or ["<"]
+        long = sorted(text for text in literals if not is_punctuation(text))
+        pieces = st.sampled_from(_AWKWARD) | st.sampled_from(_beginnings(long))
+        self.text = _strings(pieces, long + _newline_markers(format))
+        if _has_tagged_values(format):
+            strings = _strings(pieces, long)
+        else:  # inside quotes even a whole marker is data (rule 17)
+            strings = _strings(pieces | st.sampled_from(self.markers), [format.notation.quote])
+        scalars = strings | st.sampled_from(_LOOKALIKES) | st.sampled_from(_SCALARS)
         values = scalars | _containers(scalars | _containers(scalars))
         self.arguments = st.lists(st.tuples(st.sampled_from(_KEYS), values), max_size=4).map(dict)
+
+
+def _beginnings(markers: list[str]) -> list[str]:
+    return sorted({text[:n] for text in markers for n in (2, len(text) // 2, -1)} - {*markers}) or ["<"]
+
+
+def _newline_markers(format: Format) -> list[str]:
+    return [node.text for node in descend(format.newline) if isinstance(node, Text)] if format.newline else []
+
+
+def _has_tagged_values(format: Format) -> bool:
+    nodes = (node for expr in format.expressions() for node in descend(expr))
+    return any(isinstance(node, Element) or holes(node) & TAGGED_VALUES for node in nodes)
 
 
 def _strings(pieces: st.SearchStrategy[str], forbidden: list[str]) -> st.SearchStrategy[str]:
@@ -112,36 +132,38 @@ def _schema(value: Any) -> dict[str, Any]:
 
 
 @st.composite
-def _messages(draw: st.DrawFn, source: _Source) -> tuple[Message, Tools]:
-    format, tidy = source.start.machine.format, str.strip if source.turn.trims else str
-    count = draw(st.sampled_from((1, 2, 0, 1, 3))) if source.start.machine.parses_calls else 0
+def _messages(draw: st.DrawFn, ingredients: _Ingredients) -> tuple[Message, Tools]:
+    format, tidy = ingredients.start.format, str.strip if ingredients.trims else str
+    count = draw(st.sampled_from((1, 2, 0, 1, 3))) if ingredients.start.reads_calls else 0
     first = draw(st.integers(0, len(_NAMES) - 1)) if count else 0
-    called = {name: draw(source.arguments) for name in (_NAMES * 2)[first : first + count]}
-    reasoning = tidy(draw(source.text)) if format.thoughts else ""
-    content = "" if called and format.calls and must_come_first(format.calls) else tidy(draw(source.text))
+    called = {name: draw(ingredients.arguments) for name in (_NAMES * 2)[first : first + count]}
+    reasoning = tidy(draw(ingredients.text)) if format.thoughts else ""
+    content = "" if called and format.calls and must_come_first(format.calls) else tidy(draw(ingredients.text))
     if format.fallback and not called and not content.strip():
         content = "a"
     calls = [ToolCall(f"call_{n}", name, json.dumps(given)) for n, (name, given) in enumerate(called.items())]
     functions = [{"name": name, "parameters": _schema(given)} for name, given in (called or {"f": {}}).items()]
-    message = Message(reasoning=reasoning, content=str(source.start.content) + content, tool_calls=calls)
+    message = Message(reasoning=reasoning, content=ingredients.start.content_prefix + content, tool_calls=calls)
     return message, [{"type": "function", "function": function} for function in functions]
 
 
 @st.composite
-def _outputs(draw: st.DrawFn, source: _Source, damage: Callable[[st.DrawFn, _Source, str], str] | None) -> Output:
-    message, tools = draw(_messages(source))
-    text = source.new(tools=tools).render(message)
+def _outputs(
+    draw: st.DrawFn, ingredients: _Ingredients, damage: Callable[[st.DrawFn, _Ingredients, str], str] | None
+) -> Output:
+    message, tools = draw(_messages(ingredients))
+    text = ingredients.new(tools=tools).render(message)
     if damage:
-        return Output(draw(chunkings(damage(draw, source, text))), tools)
+        return Output(draw(chunkings(damage(draw, ingredients, text))), tools)
     return Output(draw(chunkings(text)), tools, message)
 
 
-def _cut_off(draw: st.DrawFn, source: _Source, text: str) -> str:
+def _cut_off(draw: st.DrawFn, ingredients: _Ingredients, text: str) -> str:
     return text[: len(text) - draw(st.sampled_from(range(len(text) + 1)))]
 
 
-def _damage(draw: st.DrawFn, source: _Source, text: str) -> str:
-    markers = "|".join(map(re.escape, sorted(source.markers, key=len, reverse=True)))
+def _damage(draw: st.DrawFn, ingredients: _Ingredients, text: str) -> str:
+    markers = "|".join(map(re.escape, sorted(ingredients.markers, key=len, reverse=True)))
     pieces = re.findall(rf"{markers}|\w+|\s+|.", text) or [""]
     for kind in draw(
         st.lists(st.sampled_from(("drop", "double", "insert", "move", "shuffle")), min_size=1, max_size=4)
@@ -149,39 +171,65 @@ def _damage(draw: st.DrawFn, source: _Source, text: str) -> str:
         places = st.sampled_from(range(len(pieces)))
         at = draw(places)
         if kind == "insert":
-            pieces[at] += draw(st.sampled_from(source.markers))
+            pieces[at] += draw(st.sampled_from(ingredients.markers))
         elif kind == "move":
             pieces.insert(draw(places), pieces.pop(at))
         elif kind == "shuffle":
             pieces[at : at + 8] = draw(st.permutations(pieces[at : at + 8]))
+        elif kind == "double":
+            pieces[at] += pieces[at]
         else:
-            pieces[at] *= 2 if kind == "double" else 0
+            pieces[at] = ""
     text = "".join(pieces)
-    return _cut_off(draw, source, text) if draw(st.booleans()) else text
+    return _cut_off(draw, ingredients, text) if draw(st.booleans()) else text
 
 
-def messages(grammar: Format, **options: Any) -> st.SearchStrategy[tuple[Message, Tools]]:
-    """A message that the format can hold, and the tools that it calls. `options` are those of `Parser`."""
-    return _messages(_Source(grammar, options))
+def messages(grammar: FormatLike, **options: Any) -> st.SearchStrategy[tuple[Message, Tools]]:
+    """A message that the format can hold, and the tools that it calls.
+
+    Args:
+        grammar: A parser's name, a `.grammar` file, a `Grammar`, or a factory of parsers.
+        **options: Those of `Parser`, but for `tools`, which are drawn.
+    """
+    return _messages(_Ingredients(grammar, options))
 
 
-def outputs(grammar: Format, **options: Any) -> st.SearchStrategy[Output]:
-    """Well-formed output, with the message that it stands for."""
-    return _outputs(_Source(grammar, options), None)
+def outputs(grammar: FormatLike, **options: Any) -> st.SearchStrategy[Output]:
+    """Well-formed output, with the message that it stands for.
+
+    Args:
+        grammar: A parser's name, a `.grammar` file, a `Grammar`, or a factory of parsers.
+        **options: Those of `Parser`, but for `tools`, which are drawn.
+    """
+    return _outputs(_Ingredients(grammar, options), None)
 
 
-def truncated(grammar: Format, **options: Any) -> st.SearchStrategy[Output]:
-    """Well-formed output, cut off at any character."""
-    return _outputs(_Source(grammar, options), _cut_off)
+def truncated(grammar: FormatLike, **options: Any) -> st.SearchStrategy[Output]:
+    """Well-formed output, cut off at any character.
+
+    Args:
+        grammar: A parser's name, a `.grammar` file, a `Grammar`, or a factory of parsers.
+        **options: Those of `Parser`, but for `tools`, which are drawn.
+    """
+    return _outputs(_Ingredients(grammar, options), _cut_off)
 
 
-def damaged(grammar: Format, **options: Any) -> st.SearchStrategy[Output]:
-    """Output with pieces dropped, doubled, moved or shuffled and markers inserted, and perhaps cut off."""
-    return _outputs(_Source(grammar, options), _damage)
+def damaged(grammar: FormatLike, **options: Any) -> st.SearchStrategy[Output]:
+    """Output with pieces dropped, doubled, moved or shuffled and markers inserted, and perhaps cut off.
+
+    Args:
+        grammar: A parser's name, a `.grammar` file, a `Grammar`, or a factory of parsers.
+        **options: Those of `Parser`, but for `tools`, which are drawn.
+    """
+    return _outputs(_Ingredients(grammar, options), _damage)
 
 
 def chunkings(text: str) -> st.SearchStrategy[list[str]]:
-    """The text as deltas: a few, of which some may be empty, or many of one size."""
+    """The text as deltas: a few, of which some may be empty, or many of one size.
+
+    Args:
+        text: What the deltas join up to.
+    """
     anywhere = st.lists(st.sampled_from(range(len(text) + 1)), max_size=6).map(sorted)
     even = st.integers(1, 8).map(lambda size: list(range(size, len(text), size)))
     return (anywhere | even).map(lambda cuts: [text[a:b] for a, b in itertools.pairwise([0, *cuts, len(text)])])
