@@ -80,8 +80,9 @@ def reasoning_cells(format: Format) -> list[str]:
     if format.unsplit:
         return ["nothing is split", "", ""]
     switches = dict.fromkeys([*format.start.switches, *(condition.key for condition, _ in format.start.cases)])
-    cuts = any("calls" in block.ends_at for block in format.thoughts)
-    cut = "pauses" if format.resumes else "yes" if cuts else "no"
+    cut = "yes" if any("calls" in block.ends_at for block in format.thoughts) else "no"
+    if format.resumes:
+        cut = "pauses"
     return ["inside" if format.start.inside else "outside", ", ".join(map(code, switches)), cut]
 
 
@@ -97,20 +98,26 @@ def is_constrained(grammar: Grammar) -> bool:
 def summary(grammar: Grammar) -> str:
     names = [", ".join(map(code, names)) for names in (grammar.reasoning_names, grammar.tool_names)]
     reasoning = reasoning_cells(format_of(grammar, {})) if grammar.reasoning_names else ["", "", ""]
-    constrained = "" if not grammar.tool_names else "yes" if is_constrained(grammar) else "**no**"
+    constrained = ""
+    if grammar.tool_names:
+        constrained = "yes" if is_constrained(grammar) else "**no**"
     return row([f"[{grammar.name}](#{grammar.name})", prose(grammar.model), *names, *reasoning, constrained])
 
 
-def refusals(grammars: list[Grammar]) -> Iterator[str]:
-    """A row for each reasoning family that pairs with only a few tool families."""
-    tools = [grammar for grammar in grammars if grammar.tool_names]
-    reasoners = [grammar for grammar in grammars if grammar.reasoning_names]
-    reasons: dict[tuple[Grammar, Grammar], str] = {}
+def refused_pairs(reasoners: list[Grammar], tools: list[Grammar]) -> dict[tuple[Grammar, Grammar], str]:
+    """The reason for each pair that cannot be built."""
+    reasons = {}
     for reasoning, tool in itertools.product(reasoners, tools):
         try:
             Pair(reasoning, tool)
         except GrammarError as error:
             reasons[reasoning, tool] = str(error).partition(": ")[2]
+    return reasons
+
+
+def refusals(reasoners: list[Grammar], tools: list[Grammar]) -> Iterator[str]:
+    """A row for each reasoning family that pairs with only a few tool families."""
+    reasons = refused_pairs(reasoners, tools)
     partners = {reasoning: [tool for tool in tools if (reasoning, tool) not in reasons] for reasoning in reasoners}
     exclusive = {reasoning: found for reasoning, found in partners.items() if len(found) < len(tools) / 2}
     reserved = {tool for found in exclusive.values() for tool in found}
@@ -130,7 +137,8 @@ def section(grammar: Grammar) -> Iterator[str]:
         for key, words in (("prompt", "After a prompt that ends in"), ("kwargs", "With"))
         if key in example.options
     ]
-    terms += [" With no reasoning parser:"] * (example.options.get("reasoning_parser", "") is None)
+    if example.options.get("reasoning_parser", "") is None:
+        terms.append(" With no reasoning parser:")
     fence = fence_for(example.output, 3)
     yield from ("", f"### {name}", "", f"{prose(grammar.model)}. {links}{''.join(terms)}", "")
     yield from (f"{fence}text", example.output, fence)
@@ -140,12 +148,16 @@ def section(grammar: Grammar) -> Iterator[str]:
         if grammar.reasoning_names
     ]
     notes += map(prose, grammar.notes)
-    yield from [""] * bool(notes) + [f"- {note}" for note in notes]
+    if notes:
+        yield ""
+    yield from (f"- {note}" for note in notes)
 
 
 def page() -> str:
     grammars = [g for g in map(registry.built_in, built_in_files()) if g.reasoning_names or g.tool_names]
-    lines = [INTRODUCTION, *map(summary, grammars), FROM_TOKENIZER, PAIRS, *refusals(grammars), FAMILIES]
+    tools = [grammar for grammar in grammars if grammar.tool_names]
+    reasoners = [grammar for grammar in grammars if grammar.reasoning_names]
+    lines = [INTRODUCTION, *map(summary, grammars), FROM_TOKENIZER, PAIRS, *refusals(reasoners, tools), FAMILIES]
     return "\n".join([*lines, *(line for grammar in grammars for line in section(grammar))]) + "\n"
 
 

@@ -100,6 +100,7 @@ REFUSED = [
     (opener("(?i)<plan>"), "'thinking'", "flags"),
     (opener("<(?i:plan)>"), "'thinking'", "flags"),
     (opener("<plan[^>]*>"), "'thinking'", "loop or wildcard"),
+    (opener("<(a+)+plan>"), "'thinking'", "loop or wildcard"),
     (opener("<plan.>"), "'thinking'", "wildcard"),
     (opener("<[[:alpha:]]>"), "'thinking'", "syntax of `re`"),
     (opener(r"<\p{L}>"), "'thinking'", "`re` cannot read"),

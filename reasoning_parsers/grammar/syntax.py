@@ -1,7 +1,7 @@
 """Reads the text of one grammar file into statements. The only importer of lark.
 
-`end = "<e>" if strict` becomes a `Statement` of the kind "rule", with a `Text` as its body and a `Condition`. Nothing is
-looked up here: names of rules, holes and settings are checked later. The text must have LF line ends and no BOM.
+`end = "<e>" if strict` becomes a `Statement` of the kind "rule", with a `Text` as its body and a `Condition`. Nothing
+is looked up here: names of rules, holes and settings are checked later. The text must have LF line ends and no BOM.
 """
 
 from __future__ import annotations

@@ -1,4 +1,13 @@
-"""Writes a grammar from a tokenizer's `response_template`. What a grammar cannot state is refused, by name."""
+"""Writes a grammar from a tokenizer's `response_template`. What a grammar cannot state is refused, by name.
+
+With the start anchor `<bot>`, the field `"thinking": {"open": "<a>", "close": "</a>"}` becomes
+
+    header = "<bot>"
+    thought = "<a>" REASONING "</a>"
+
+A template comes with a model, so nothing about it is assumed: its size is bounded, its text is quoted, and the grammar
+is checked like any other. `anchors.py` reads its markers and patterns, and `calls.py` its field `tool_calls`.
+"""
 
 from __future__ import annotations
 
@@ -19,14 +28,14 @@ _REASONING_FIELDS = ("reasoning_content", "thinking", "reasoning")
 _FIELD_KEYS = (
     "open open_pattern close close_pattern content content_args repeats join optional transform transform_each"
 )
-_MEND = "Use the parser named for the model's family, or write a .grammar file."
+_FIX = "Use the parser named for the model's family, or write a .grammar file."
 
 
 def grammar_of(tokenizer: Any, kind: str = "reasoning") -> Grammar:
     """What the name `hf` stands for, in either kind."""
     template = getattr(tokenizer, _NAME, None)
     if template is None:
-        raise GrammarError(f"the parser 'hf' needs a tokenizer with a {_NAME}, and this one has none. {_MEND}")
+        raise GrammarError(f"the parser 'hf' needs a tokenizer with a {_NAME}, and this one has none. {_FIX}")
     try:
         return _compile(json.dumps(template))
     except GrammarError:
@@ -40,9 +49,9 @@ def _about(part: str) -> Iterator[None]:
     try:
         yield
     except Unsupported as feature:
-        raise GrammarError(f"{_NAME}, {part}: cannot support {feature}. {_MEND}") from None
+        raise GrammarError(f"{_NAME}, {part}: cannot support {feature}. {_FIX}") from None
     except GrammarError as error:
-        raise GrammarError(f"{_NAME}, {part}: its grammar is refused. {_MEND}\n{error}") from None
+        raise GrammarError(f"{_NAME}, {part}: its grammar is refused. {_FIX}\n{error}") from None
 
 
 @functools.lru_cache(maxsize=32)
@@ -61,11 +70,12 @@ def _compile(source: str) -> Grammar:
             raise Unsupported("a template with no start anchor")
 
     # Where even content has an opener, the turn is a run of messages, and the anchor may stand between them.
-    prefix = "header? " * all("open" in field or "open_pattern" in field for field in fields.values())
+    in_messages = all("open" in field or "open_pattern" in field for field in fields.values())
+    prefix = "header? " if in_messages else ""
     rules: dict[str, list[str]] = {}
     for name, field in fields.items():
         with _about(f"field {name!r}"):
-            join = "\n" if prefix else ""  # the engine's, between messages and between blocks
+            join = "\n" if in_messages else ""  # the engine's, between messages and between blocks
             if field.get("join") not in (None, join):
                 raise Unsupported(f"a join other than {join!r} in this format")
             if name in _REASONING_FIELDS:
@@ -137,18 +147,30 @@ def _thought_rules(field: Mapping[str, Any], headers: list[Spelling], prefix: st
     closer = _markers(closers)
     if not closer:
         raise Unsupported("reasoning with no closing marker")
-    settings = ["%interleaved"] * bool(field.get("repeats"))
-    ends = {text_of(spelling).strip() for spelling in closers} - {""}
-    if openers and all(s and s[-1].kind == "ahead" and s[-1].text.strip() in ends for s in openers):
+    settings = ["%interleaved"] if field.get("repeats") else []
+    ends = _texts(closers) - {""}
+    if openers and all(_looks_ahead_to(opener, ends) for opener in openers):
         # "Reasoning, if its closer comes" is how templates say that the prompt may have opened it.
-        openers = [spelling[:-1] for spelling in openers if text_of(spelling).strip()]
-        twins = (end.replace("/", "", 1) for end in sorted(ends))
-        openers = openers or [(Piece("text", t),) for t in twins if any(t in text_of(header) for header in headers)]
-        starts = {text_of(spelling).strip() for spelling in openers}
+        openers = [opener[:-1] for opener in openers if text_of(opener).strip()] or _openers_in_headers(headers, ends)
+        starts = _texts(openers)
         if all(any(start in text_of(header) for start in starts) for header in headers):
             settings.append("%starts inside")
         headers = [_before(header, starts | ends) for header in headers]
     return headers, [f"thought = {prefix}{_opener(openers)} REASONING {closer}", *settings]
+
+
+def _texts(spellings: list[Spelling]) -> set[str]:
+    return {text_of(spelling).strip() for spelling in spellings}
+
+
+def _looks_ahead_to(spelling: Spelling, closers: set[str]) -> bool:
+    return bool(spelling) and spelling[-1].kind == "ahead" and spelling[-1].text.strip() in closers
+
+
+def _openers_in_headers(headers: list[Spelling], closers: set[str]) -> list[Spelling]:
+    """Each closer less its slash, where a header holds that."""
+    openers = (closer.replace("/", "", 1) for closer in sorted(closers))
+    return [(Piece("text", text),) for text in openers if any(text in text_of(header) for header in headers)]
 
 
 def _before(header: Spelling, markers: set[str]) -> Spelling:

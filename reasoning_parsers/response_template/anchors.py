@@ -1,4 +1,8 @@
-"""Turns an anchor of a response template, literal or pattern, into the flat spellings that it allows."""
+"""Turns an anchor of a response template, literal or pattern, into the flat spellings that it allows.
+
+The pattern `<(a|b)>` has the two spellings `<a>` and `<b>`. A pattern is someone else's, and is never run: its syntax
+tree is translated to grammar text, within the bounds of `limits.py`. So it cannot backtrack, and needs no timeout.
+"""
 
 from __future__ import annotations
 
@@ -126,19 +130,25 @@ class Pattern:
     def _repeat(self, least: int, most: int, body: Any) -> list[Spelling]:
         classes = _classes(body[0]) if len(body) == 1 else set()
         if classes == {"SPACE"} and (least == 0 or body[0][0].name == "IN"):
-            return [(Piece("gap", " " * min(least, 1)),)]
+            return [(Piece("gap", " " if least else ""),)]
         if classes in ({"DIGIT"}, {"WORD"}) and most == _regex_parser.MAXREPEAT:
-            return [(Piece("hole", "INDEX" if "DIGIT" in classes else "WORD"),), *[()] * (least == 0)]
-        if most > 1:
+            spellings: list[Spelling] = [(Piece("hole", "INDEX" if "DIGIT" in classes else "WORD"),)]
+        elif most > 1:
             raise Unsupported("a loop or wildcard in a pattern, outside the groups that a call needs")
-        return self._sequence(body) * most + [()] * (least == 0)
+        else:
+            spellings = self._sequence(body)
+        if most == 0:
+            return [()]
+        return [*spellings, ()] if least == 0 else spellings
 
     def _group(self, name: str, body: Any) -> list[Spelling]:
         loops = any(kind.name in _REPEATS and value[1] > 1 for kind, value in body)
         if name == self._selector:
             texts = self._cases if loops else map(text_of, self._sequence(body))
             cases: list[Spelling] = [(Piece("case", text), Piece("text", text)) for text in texts]
-            return cases + [(Piece("hole", "WORD"),)] * loops
+            if loops:
+                cases.append((Piece("hole", "WORD"),))
+            return cases
         if name not in self._holes:
             return self._sequence(body)
         if self._holes[name] == "VALUE":
@@ -151,17 +161,19 @@ class Pattern:
 
 def _classes(node: Any) -> set[str]:
     """What one character may be: SPACE, DIGIT, WORD, NOT_SPACE and so on, or else the kind of the node."""
-    return {
-        value.name.removeprefix("CATEGORY_")
-        if kind.name == "CATEGORY"
-        else "SPACE"
-        if kind.name == "LITERAL" and chr(value).isspace()
-        else kind.name
-        for kind, value in (node[1] if node[0].name == "IN" else [node])
-    }
+    members = node[1] if node[0].name == "IN" else [node]
+    return {_class_of(kind.name, value) for kind, value in members}
 
 
-def _is_any_text(node: Any, excluding: bool = False) -> bool:
+def _class_of(kind: str, value: Any) -> str:
+    if kind == "CATEGORY":
+        return str(value.name).removeprefix("CATEGORY_")
+    if kind == "LITERAL" and chr(value).isspace():
+        return "SPACE"
+    return kind
+
+
+def _is_any_text(node: Any, *, excluding: bool = False) -> bool:
     """Whether it runs to the first of what follows it: `.*?`, or, if `excluding`, also `[^<]*`."""
     if node[0].name not in _REPEATS or node[1][1] != _regex_parser.MAXREPEAT or len(node[1][2]) != 1:
         return False

@@ -1,4 +1,10 @@
-"""States the `tool_calls` field of a response template as rules."""
+"""States the `tool_calls` field of a response template as rules.
+
+The field's `transform` says where a call's name, id and arguments come from, and its `content` how the body is written.
+JSON between `<c>` and `</c>`, with the transform `{"function": "{content}"}`, becomes
+
+    call = "<c>" {"name": NAME, "arguments" | "parameters": ARGS} "</c>"
+"""
 
 from __future__ import annotations
 
@@ -23,6 +29,7 @@ def table(given: Any, what: str, keys: str | None = None) -> dict[str, Any]:
 
 
 def call_rules(field: Mapping[str, Any], prefix: str) -> list[str]:
+    """The lines of grammar for the field. `prefix` stands before each opener."""
     sources = _sources(field.get("transform"))
     body, each = field.get("content", "text"), field.get("transform_each", False)
     options = field.get("content_args", {})
@@ -30,13 +37,8 @@ def call_rules(field: Mapping[str, Any], prefix: str) -> list[str]:
         raise Unsupported(f"the content parser {body!r}")
     named_in_opener = sources["ARGS"] == "content" and not each
     groups = {source: hole for hole, source in sources.items() if hole != "ARGS"} if named_in_opener else {}
-    openers, closers = read_anchor(field, "open", groups), read_anchor(field, "close")
-    if not openers or not all(text_of(opener).strip() for opener in openers):
-        raise Unsupported("a call with no opening marker")
-    for group, hole in groups.items():
-        if not any(Piece("hole", hole) in opener for opener in openers):
-            raise Unsupported(f"a transform that takes {group!r} from anywhere but a group of open_pattern")
-    opener, closer = prefix + expression(openers), expression(c for c in closers if text_of(c).strip())
+    openers, closer = _markers(field, groups)
+    opener = prefix + expression(openers)
 
     if body == "python-call-list":
         if not each or sources != {"NAME": "name", "ARGS": "arguments"}:
@@ -55,6 +57,17 @@ def call_rules(field: Mapping[str, Any], prefix: str) -> list[str]:
     if each:
         return [f'calls = {opener} "[" call / ", " "]" {closer}', f"call = {record}"]
     return [f"call = {opener} {record} {closer}"]
+
+
+def _markers(field: Mapping[str, Any], groups: Mapping[str, str]) -> tuple[list[Spelling], str]:
+    """The openers, which must hold each of the groups, and the grammar text of the closer."""
+    openers, closers = read_anchor(field, "open", groups), read_anchor(field, "close")
+    if not openers or not all(text_of(opener).strip() for opener in openers):
+        raise Unsupported("a call with no opening marker")
+    for group, hole in groups.items():
+        if not any(Piece("hole", hole) in opener for opener in openers):
+            raise Unsupported(f"a transform that takes {group!r} from anywhere but a group of open_pattern")
+    return openers, expression(closer for closer in closers if text_of(closer).strip())
 
 
 def _sources(transform: Any) -> dict[str, str]:
@@ -81,8 +94,10 @@ def _record(sources: Mapping[str, str], root: str) -> str:
         if not source.startswith(root) or "." in key:
             raise Unsupported(f"a transform whose {{{source}}} is not a key of the call's own JSON object")
         # A record skips unknown keys, which would lose the arguments of a model that mixes these two up.
-        also = ' | "parameters"' * (key == "arguments" and root + "parameters" not in sources.values())
-        members.append(f"{quoted(key)}{also}: {hole}")
+        if key == "arguments" and root + "parameters" not in sources.values():
+            members.append(f'"arguments" | "parameters": {hole}')
+        else:
+            members.append(f"{quoted(key)}: {hole}")
     return f"{{{', '.join(members)}}}"
 
 
@@ -114,11 +129,11 @@ def _argument(options: Any) -> str:
         if Piece("hole", "KEY") not in spelling or Piece("hole", "VALUE") not in spelling:
             raise Unsupported("a tag_pattern without the groups `key` and `value`")
         case = next((text for kind, text in spelling if kind == "case"), "")
-        spellings.append(_with_value(spelling, parsers.get(case, options.get("value_parser")), bool(by)))
+        spellings.append(_with_value(spelling, parsers.get(case, options.get("value_parser")), model_types=bool(by)))
     return expression(spellings)
 
 
-def _with_value(spelling: Spelling, parser: Any, model_types: bool) -> Spelling:
+def _with_value(spelling: Spelling, parser: Any, *, model_types: bool) -> Spelling:
     """Chooses the value's hole. Where the template strips a value, a newline at each end of it is layout."""
     given = table(parser or {}, "a value_parser", "name args")
     name, options = given.get("name", "text"), table(given.get("args", {}), "args", "strip allow_non_json")
@@ -134,6 +149,7 @@ def _with_value(spelling: Spelling, parser: Any, model_types: bool) -> Spelling:
         if padded:
             del side[edge]
         if side and side[edge].kind == "text" and not side[edge].text[edge].isspace() and (padded or strips):
-            side.insert(len(side) * -edge, Piece("text", "\n"))
-    hole = "JSON" if name == "json" else "STRING" if model_types else "VALUE"
+            side.insert(len(side) if side is before else 0, Piece("text", "\n"))
+    text_hole = "STRING" if model_types else "VALUE"
+    hole = "JSON" if name == "json" else text_hole
     return (*before, Piece("hole", hole), *after)
