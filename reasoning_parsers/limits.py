@@ -18,3 +18,4 @@ ANCHOR_SPELLINGS = 32  # of one anchor of a response template
 ANCHOR_GROUPS = 64
 
 SCHEMA_INDIRECTION = 32  # $ref, anyOf, oneOf and allOf, followed to find one value's type
+SCHEMA_PATTERN_SECONDS = 2.0  # to take a request's regex apart, or to try a part of it

@@ -9,8 +9,10 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from ..schema.features import KEYWORDS, REGEX_ATOM, XGRAMMAR_GAPS, without_anchors
-from ..schema.subschemas import Schema, resolve, subschemas
+from ..schema.features import KEYWORDS, XGRAMMAR_GAPS
+from ..schema.patterns import atom_matches, atoms_of, without_anchors
+from ..schema.subschemas import JsonSchema as Schema
+from ..schema.subschemas import resolve, subschemas
 from ..schema.types import Schema as Place
 from .form import Json, none_of
 from .spec import Spec
@@ -154,12 +156,12 @@ def string_pattern(option: Schema, unsafe: set[str]) -> str:
         if atom.startswith("[^"):
             return none_of(unsafe)[:-1] + re.sub("^-", r"\\-", atom[2:])
         atom = f"[{atom}]" if atom in (r"\d", r"\w") else atom
-        if atom in unsafe or (len(atom) > 1 and atom != "(?:" and any(re.fullmatch(atom, c) for c in unsafe)):
+        if atom in unsafe or (len(atom) > 1 and atom != "(?:" and atom_matches(atom, unsafe)):
             raise ValueError(f"the `pattern` {pattern!r}, in which {atom} may begin markup")
         # These two are ASCII in JSON Schema, and not in llguidance.
         return re.sub(r"\\.", lambda found: {r"\d": "0-9", r"\w": "A-Za-z0-9_"}.get(found[0], found[0]), atom)
 
-    atoms = REGEX_ATOM.findall(without_anchors(pattern))
+    atoms = atoms_of(without_anchors(pattern))
     if ("(", "?") in itertools.pairwise(atoms):
         raise ValueError(f"`(?` in the `pattern` {pattern!r}")
     return f"({''.join(map(narrow, atoms))})"

@@ -16,7 +16,8 @@ from ..grammar.expressions import VALUES, Choice, Element, Expr, Hole, Record, R
 from ..grammar.settings import ID_FIELD, Notation
 from ..render.input import read_arguments
 from ..render.spellings import notate
-from ..schema.subschemas import Schema, inlined_size
+from ..schema.subschemas import JsonSchema as Schema
+from ..schema.subschemas import inlined_size
 from ..schema.types import STRING, Types
 from ..schema.types import Schema as Place
 from .arguments import Parameters, bounds, only, string_pattern

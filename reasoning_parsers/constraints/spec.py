@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from typing import Any, NamedTuple
 
-from ..schema.subschemas import Schema, check_schema
+from ..schema.subschemas import JsonSchema, check_schema
 
 MAX_BYTES = 1_000_000
 MAX_DEPTH = 128
@@ -36,7 +36,7 @@ class Spec(NamedTuple):
         for schema in self.schemas():
             check_schema(schema)
 
-    def schemas(self) -> list[Schema]:
+    def schemas(self) -> list[JsonSchema]:
         """The JSON Schemas in the spec."""
         if self.kind in ("regex", "grammar", "choice"):
             return []

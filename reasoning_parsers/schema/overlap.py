@@ -1,80 +1,89 @@
-"""The types and values that a schema allows, as far as that tells the branches of a `oneOf` apart."""
+"""Tells whether the branches of a `oneOf` can overlap. Where they cannot, a back end may treat it as an `anyOf`.
+
+The test is cautious: branches are disjoint only if they differ in type, in their listed values, or in a property that
+both require. It may assume that `check_schema` has passed, so every `$ref` resolves and none leads back to itself.
+
+>>> Branches({}).are_disjoint([{"type": "string"}, {"enum": [1, 2]}, {"const": 3}])
+True
+"""
 
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable
 from itertools import combinations
 from typing import Any, NamedTuple
 
-from .subschemas import Schema, resolve
+from .subschemas import JsonSchema, resolve
+from .types import TypeReader, Types
 
 MOST_PAIRS = 500_000  # in a whole schema: one `oneOf` of 1,000 branches
-_TYPES = {str: "string", bool: "boolean", int: "integer", float: "number", list: "array", dict: "object"}
+_ANYTHING: JsonSchema = {}
 
 
-class _Range(NamedTuple):
-    types: set[str]
-    values: frozenset[str]  # none where any will do
+class _Domain(NamedTuple):
+    """What a value may be."""
 
-    def excludes(self, other: _Range) -> bool:
-        listed = bool(self.values and other.values)
-        return self.types.isdisjoint(other.types) or (listed and self.values.isdisjoint(other.values))
+    types: Types
+    values: frozenset[str]  # as JSON; empty where any value of those types will do
+
+    def excludes(self, other: _Domain) -> bool:
+        if self.types.isdisjoint(other.types):
+            return True
+        return bool(self.values and other.values) and self.values.isdisjoint(other.values)
+
+
+class _Branch(NamedTuple):
+    domain: _Domain
+    required: dict[str, _Domain]
+
+    def excludes(self, other: _Branch) -> bool:
+        if self.domain.excludes(other.domain):
+            return True
+        if self.domain.types & other.domain.types != {"object"}:
+            return False
+        return any(key in other.required and ours.excludes(other.required[key]) for key, ours in self.required.items())
 
 
 class Branches:
-    """Compares the subschemas of one root. Each is read once, however many refer to it."""
+    """Compares subschemas of the whole schema `root`. Each is read once, however many refer to it."""
 
-    def __init__(self, root: Schema) -> None:
+    def __init__(self, root: JsonSchema) -> None:
         self._root = root
-        self._ranges: dict[int, _Range] = {}
-        self._required: dict[int, dict[str, _Range]] = {}
+        self._reader = TypeReader(root)
+        self._values: dict[int, frozenset[str]] = {}
+        self._required: dict[int, dict[str, _Domain]] = {}
         self._pairs = 0
 
-    def types_of(self, branches: Iterable[Any]) -> set[str]:
-        return {name for branch in branches for name in types(self._follow(branch))}
-
     def are_disjoint(self, branches: list[Any]) -> bool:
-        """Whether any two differ in type, in their values, or in the values of a property that both require."""
+        """Whether it is certain that no value fits two of the subschemas in `branches`."""
         self._pairs += len(branches) * (len(branches) - 1) // 2
         if self._pairs > MOST_PAIRS:
             raise ValueError(f"its `oneOf` branches make more than the limit of {MOST_PAIRS:,} pairs: use `anyOf`")
-        read = [(self._range(schema), self._properties(schema)) for schema in map(self._follow, branches)]
-        return all(
-            one.excludes(other)
-            or (
-                one.types & other.types == {"object"}
-                and any(name in others and ones[name].excludes(others[name]) for name in ones)
-            )
-            for (one, ones), (other, others) in combinations(read, 2)
-        )
+        read = [_Branch(self._domain(branch), self._required_domains(self._follow(branch))) for branch in branches]
+        return all(one.excludes(other) for one, other in combinations(read, 2))
 
-    def _follow(self, schema: Any) -> Schema:
+    def _follow(self, schema: Any) -> JsonSchema:
         while isinstance(schema, dict) and "$ref" in schema:
             schema = resolve(schema["$ref"], self._root)
         return schema if isinstance(schema, dict) else _ANYTHING
 
-    def _range(self, schema: Schema) -> _Range:
-        if id(schema) not in self._ranges:
-            alike = json.loads(json.dumps(_values(schema)), parse_int=float)  # 1 and 1.0 are one value
-            self._ranges[id(schema)] = _Range(types(schema), frozenset(json.dumps(v, sort_keys=True) for v in alike))
-        return self._ranges[id(schema)]
+    def _domain(self, schema: Any) -> _Domain:
+        types, target = self._reader.types(schema), self._follow(schema)
+        if id(target) not in self._values:
+            self._values[id(target)] = _listed_values(target)
+        values = self._values[id(target)]
+        if values and "null" in types:  # `nullable` adds it
+            values |= {"null"}
+        return _Domain(types, values)
 
-    def _properties(self, schema: Schema) -> dict[str, _Range]:
+    def _required_domains(self, schema: JsonSchema) -> dict[str, _Domain]:
         if id(schema) not in self._required:
-            described, names = schema.get("properties", {}), schema.get("required", ())
-            self._required[id(schema)] = {name: self._range(self._follow(described.get(name))) for name in names}
+            properties = schema.get("properties", {})
+            self._required[id(schema)] = {key: self._domain(properties.get(key)) for key in schema.get("required", ())}
         return self._required[id(schema)]
 
 
-_ANYTHING: Schema = {}
-
-
-def _values(schema: Schema) -> list[Any]:
-    return [schema["const"]] if "const" in schema else list(schema.get("enum", ()))
-
-
-def types(schema: Schema) -> set[str]:
-    stated = schema.get("type") or [_TYPES.get(type(value), "null") for value in _values(schema)]
-    found = {stated} if isinstance(stated, str) else set(stated or [*_TYPES.values(), "null"])
-    return found | {"integer"} if "number" in found else found
+def _listed_values(schema: JsonSchema) -> frozenset[str]:
+    values = [schema["const"]] if "const" in schema else list(schema.get("enum", ()))
+    alike = json.loads(json.dumps(values), parse_int=float)  # 1 and 1.0 are one value
+    return frozenset(json.dumps(value, sort_keys=True) for value in alike)

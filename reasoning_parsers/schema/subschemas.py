@@ -1,4 +1,10 @@
-"""Walks over JSON Schemas from requests. None recurses, and none fetches. A fault is a `ValueError`."""
+"""Resolves `$ref`, and walks over the JSON Schemas of requests. A fault is a `ValueError`.
+
+A schema may be deep or refer to itself, so nothing here recurses. A `$ref` to another document is never fetched.
+
+>>> resolve("#/$defs/city", {"$defs": {"city": {"type": "string"}}})
+{'type': 'string'}
+"""
 
 from __future__ import annotations
 
@@ -7,33 +13,39 @@ from graphlib import CycleError, TopologicalSorter
 from typing import Any
 from urllib.parse import unquote
 
-Schema = dict[str, Any]
+JsonSchema = dict[str, Any]
 
 MAX_REFERENCES = 1_000
 
-_BRANCHES = ("anyOf", "oneOf", "allOf")
+COMBINATORS = ("anyOf", "oneOf", "allOf")
+# The keywords that hold subschemas by name, and those that hold one subschema or a list of them.
 _NAMED = ("properties", "patternProperties", "dependentSchemas", "dependencies")
 _NESTED = (
-    *_BRANCHES,
+    *COMBINATORS,
     *("items", "prefixItems", "additionalItems", "unevaluatedItems", "contains", "not", "if", "then", "else"),
     *("additionalProperties", "unevaluatedProperties", "propertyNames"),
 )
 
 
-def check_schema(root: Schema) -> None:
-    """Refuse what no back end should be given."""
+def check_schema(root: JsonSchema) -> None:
+    """Refuses a whole schema, `root`, that no back end should be given."""
     schemas = subschemas(root)
     for schema in schemas:
-        for keyword in ("enum", *_BRANCHES):
+        for keyword in ("enum", *COMBINATORS):
             if keyword in schema and not (isinstance(schema[keyword], list) and schema[keyword]):
                 raise ValueError(f"`{keyword}` must be a list, and cannot be an empty list")
     if len({schema["$ref"] for schema in schemas if "$ref" in schema}) > MAX_REFERENCES:
         raise ValueError(f"it refers to more than the limit of {MAX_REFERENCES:,} definitions")
-    if _inside_out(schemas, lambda schema: _children(schema, root, _BRANCHES)) is None:
+    if _inside_out(schemas, lambda schema: _children(schema, root, COMBINATORS)) is None:
         raise ValueError("a `$ref` leads back to itself with no object or array between")
 
 
-def subschemas(root: Schema) -> list[Schema]:
+def unenforced(feature: str) -> ValueError:
+    """The error for a `feature` of a constraint, in words, that a back end would not hold the model to."""
+    return ValueError(f"this back end cannot enforce {feature}")
+
+
+def subschemas(root: JsonSchema) -> list[JsonSchema]:
     """Each schema that `root` applies, once. Data, such as a `default`, and unused definitions are not among them."""
     found, seen = [root], {id(root)}
     for schema in found:
@@ -44,28 +56,36 @@ def subschemas(root: Schema) -> list[Schema]:
     return found
 
 
-def inlined_size(root: Schema) -> int | None:
-    """The number of subschemas once each `$ref` is written out, or `None` for a recursive schema."""
+def inlined_size(root: JsonSchema) -> int | None:
+    """The number of subschemas of `root` once each `$ref` is written out, or `None` for a recursive schema."""
     sizes: dict[int, int] = {}
     for schema in _inside_out(subschemas(root), lambda schema: _children(schema, root)) or ():
         sizes[id(schema)] = 1 + sum(sizes[id(child)] for child in _children(schema, root))
     return sizes.get(id(root))
 
 
-def resolve(reference: Any, root: Schema) -> Any:
-    """What a `$ref` points at."""
+def resolve(reference: Any, root: JsonSchema) -> Any:
+    """What `reference`, the value of a `$ref`, points at in the whole schema `root`."""
     if not isinstance(reference, str) or not (reference == "#" or reference.startswith("#/")):
         raise ValueError(f"a `$ref` must point into the schema, as '#/$defs/name' does, but one is {reference!r:.200}")
     target: Any = root
     for part in unquote(reference).split("/")[1:]:
         try:
-            target = target[int(part) if isinstance(target, list) else part.replace("~1", "/").replace("~0", "~")]
+            target = target[_pointer_step(part, target)]
         except (LookupError, TypeError, ValueError):
             raise ValueError(f"the `$ref` {reference!r:.200} points at nothing") from None
     return target
 
 
-def _children(schema: Schema, root: Schema, keywords: tuple[str, ...] = _NAMED + _NESTED) -> Iterator[Schema]:
+def _pointer_step(part: str, parent: Any) -> str | int:
+    if isinstance(parent, list) and part.isdecimal():
+        return int(part)
+    return part.replace("~1", "/").replace("~0", "~")
+
+
+def _children(
+    schema: JsonSchema, root: JsonSchema, keywords: tuple[str, ...] = _NAMED + _NESTED
+) -> Iterator[JsonSchema]:
     children = [resolve(schema["$ref"], root)] if "$ref" in schema else []
     for keyword, value in schema.items():
         if keyword in _NAMED and keyword in keywords and isinstance(value, dict):
@@ -75,7 +95,10 @@ def _children(schema: Schema, root: Schema, keywords: tuple[str, ...] = _NAMED +
     return (child for child in children if isinstance(child, dict))
 
 
-def _inside_out(schemas: list[Schema], children: Callable[[Schema], Iterator[Schema]]) -> list[Schema] | None:
+def _inside_out(
+    schemas: list[JsonSchema], children: Callable[[JsonSchema], Iterator[JsonSchema]]
+) -> list[JsonSchema] | None:
+    """The schemas, each after its children, or None where they form a cycle."""
     by_id = {id(schema): schema for schema in schemas}
     sorter = TopologicalSorter({id(schema): [id(child) for child in children(schema)] for schema in schemas})
     try:

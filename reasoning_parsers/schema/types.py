@@ -1,26 +1,104 @@
-"""The JSON types that a place in a schema allows."""
+"""The JSON types that a place in a schema allows. The parser and the constraints both ask here.
+
+A schema is read while a model writes, so nothing here raises: a broken part says nothing, which allows any type.
+Keywords narrow each other, `nullable` then adds null, and "number" includes "integer".
+
+>>> tool = {"properties": {"days": {"$ref": "#/$defs/count", "nullable": True}}, "$defs": {"count": {"type": "int"}}}
+>>> sorted(Schema(tool, tool).member("days").types())
+['integer', 'null']
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
-from urllib.parse import unquote
 
 from .. import limits
+from .subschemas import COMBINATORS, JsonSchema, resolve
 
 Types = frozenset[str]
 ANY: Types = frozenset({"string", "integer", "number", "boolean", "null", "array", "object"})
 STRING: Types = frozenset({"string"})
+_NO_TYPE: Types = frozenset()
 
-_TYPE_NAMES = {name: frozenset({name}) for name in ANY} | {"number": frozenset({"number", "integer"})}
-_PYTHON_NAMES = {"str": "string", "int": "integer", "float": "number", "bool": "boolean", "NoneType": "null"}
-_PYTHON_NAMES |= {"list": "array", "dict": "object"}
-_TYPE_NAMES |= {alias: _TYPE_NAMES[name] for alias, name in _PYTHON_NAMES.items()}
-_BEYOND_TYPE = frozenset({"$ref", "allOf", "anyOf", "oneOf", "enum", "const", "nullable"})
+_TYPE_WORDS = {name: frozenset({name}) for name in ANY} | {"number": frozenset({"number", "integer"})}
+_SYNONYMS = {
+    "string": ("str",),
+    "integer": ("int",),
+    "number": ("float",),
+    "boolean": ("bool",),
+    "null": ("NoneType",),
+    "array": ("list",),
+    "object": ("dict",),
+}
+_TYPE_WORDS |= {word: _TYPE_WORDS[name] for name, words in _SYNONYMS.items() for word in words}
+# A bool is also an int, so it comes first.
+_CLASSES = {bool: "boolean", int: "integer", float: "number", str: "string", type(None): "null"}
+_CLASSES |= {list: "array", tuple: "array", dict: "object"}
+_REFERRING = frozenset({"$ref", *COMBINATORS})
+_BEYOND_TYPE = _REFERRING | {"enum", "const", "nullable"}
+
+
+def named_types(stated: Any) -> Types:
+    """The types that `stated`, the value of a `type`, names. A word that we do not know allows any."""
+    if isinstance(stated, str):
+        return _TYPE_WORDS.get(stated, ANY)
+    if isinstance(stated, list):
+        return _union(named_types(word) if isinstance(word, str) else ANY for word in stated) or ANY
+    return ANY
+
+
+def type_of(value: Any) -> str | None:
+    """The JSON type of a Python `value`, if it has one."""
+    return next((name for python_class, name in _CLASSES.items() if isinstance(value, python_class)), None)
+
+
+class TypeReader:
+    """Finds the types of subschemas of the whole schema `root`. Each is read once, however many refer to it."""
+
+    def __init__(self, root: Any) -> None:
+        self._root = root
+        self._known: dict[int, tuple[JsonSchema, Types]] = {}  # the node is kept so that no other gets its id
+
+    def types(self, node: Any) -> Types:
+        """The types that the subschema `node` allows. One that contradicts itself says nothing."""
+        return self._read(node, 0) or ANY
+
+    def _read(self, node: Any, depth: int) -> Types:
+        if not isinstance(node, dict) or depth > limits.SCHEMA_INDIRECTION:
+            return ANY
+        if id(node) not in self._known:
+            self._known[id(node)] = node, _NO_TYPE  # a cycle adds nothing
+            types = ANY.intersection(*self._restrictions(node, depth + 1))
+            if node.get("nullable") is True:
+                types |= {"null"}
+            self._known[id(node)] = node, types
+        return self._known[id(node)][1]
+
+    def _restrictions(self, node: JsonSchema, depth: int) -> Iterator[Types]:
+        """What each keyword allows."""
+        for keyword, value in node.items():
+            if keyword == "type":
+                yield named_types(value)
+            elif keyword == "const":
+                yield named_types(type_of(value))
+            elif keyword == "enum":
+                yield named_types([type_of(item) for item in _listed(node, keyword)])
+            elif keyword == "$ref":
+                yield self._read(_referent(node, self._root), depth)
+            elif keyword == "allOf":
+                yield from (self._read(part, depth) for part in _listed(node, keyword))
+            elif keyword in ("anyOf", "oneOf") and _listed(node, keyword):
+                yield _union([self._read(branch, depth) for branch in value])
 
 
 class Schema:
-    """One place in a tool's JSON Schema. It is read while a model writes, so a broken part only says nothing."""
+    """One place in a tool's JSON Schema.
+
+    Args:
+        node: The subschema at that place. Anything but a dict says nothing.
+        root: The whole schema, into which each `$ref` points.
+    """
 
     __slots__ = ("_node", "_root")
 
@@ -29,88 +107,78 @@ class Schema:
         self._root = root
 
     def types(self) -> Types:
-        node = self._node
-        if isinstance(node, dict) and _BEYOND_TYPE.isdisjoint(node) and isinstance(name := node.get("type"), str):
-            return _TYPE_NAMES.get(name, ANY)
-        return self._types(node, {}, 0) or ANY
-
-    def declares(self, key: str) -> bool:
-        return bool(self._declared(key))
-
-    def member(self, key: str) -> Schema:
+        """The types that a value here may have. It is never empty."""
         node = self._node
         if isinstance(node, dict) and _BEYOND_TYPE.isdisjoint(node):
-            table = node.get("properties")
-            if isinstance(table, dict) and key in table:
-                return Schema(table[key], self._root)
-        return self._any_of(self._declared(key) or [part.get("additionalProperties") for part in self._parts()])
+            return named_types(node.get("type"))
+        return TypeReader(self._root).types(node)
+
+    def declares(self, key: str) -> bool:
+        """Whether `key` is among the `properties` of an object here, in any branch."""
+        return bool(self._declarations(key))
+
+    def member(self, key: str) -> Schema:
+        """The place of the value under `key`, in an object here."""
+        node = self._node
+        if isinstance(node, dict) and _BEYOND_TYPE.isdisjoint(node):
+            properties = node.get("properties")
+            if isinstance(properties, dict) and key in properties:
+                return Schema(properties[key], self._root)
+        declarations = self._declarations(key)
+        return self._any_of(declarations) if declarations else self.undeclared_member()
+
+    def undeclared_member(self) -> Schema:
+        """The place of a value under a key that is not among the `properties` of an object here."""
+        return self._any_of([part.get("additionalProperties") for part in self._parts()])
 
     def item(self, index: int) -> Schema:
-        found = []
+        """The place of the item at `index`, in an array here."""
+        nodes = []
         for part in self._parts():
-            prefix = part.get("prefixItems")
-            found.append(prefix[index] if isinstance(prefix, list) and index < len(prefix) else part.get("items"))
-        return self._any_of(found)
+            prefix = _listed(part, "prefixItems")
+            nodes.append(prefix[index] if index < len(prefix) else part.get("items"))
+        return self._any_of(nodes)
 
     def _any_of(self, nodes: list[Any]) -> Schema:
         nodes = [node for node in nodes if isinstance(node, dict)]
         return Schema(nodes[0] if len(nodes) == 1 else {"anyOf": nodes}, self._root)
 
-    def _declared(self, key: str) -> list[Any]:
-        tables = (part.get("properties") for part in self._parts())
-        return [table[key] for table in tables if isinstance(table, dict) and key in table]
+    def _declarations(self, key: str) -> list[Any]:
+        return [properties[key] for properties in self._property_tables() if key in properties]
 
-    def _parts(self) -> Iterator[dict[str, Any]]:
-        """This node and every node that it refers to or combines."""
+    def _property_tables(self) -> Iterator[dict[str, Any]]:
+        return (part["properties"] for part in self._parts() if isinstance(part.get("properties"), dict))
+
+    def _parts(self) -> Iterator[JsonSchema]:
+        """This node, and every node that it refers to or combines."""
         todo, seen = [self._node], set()
         while todo:
             node = todo.pop()
-            if isinstance(node, dict) and id(node) not in seen:
-                seen.add(id(node))
-                yield node
-                if "$ref" in node or "allOf" in node or "anyOf" in node or "oneOf" in node:
-                    todo += [self._target(node), *_list(node, "allOf"), *_list(node, "anyOf"), *_list(node, "oneOf")]
-
-    def _target(self, node: dict[str, Any]) -> Any:
-        reference = node.get("$ref")
-        if not isinstance(reference, str) or not (reference == "#" or reference.startswith("#/")):
-            return None
-        target = self._root
-        for step in unquote(reference).split("/")[1:]:
-            members = {str(n): item for n, item in enumerate(target)} if isinstance(target, list) else target
-            target = members.get(step.replace("~1", "/").replace("~0", "~")) if isinstance(members, dict) else None
-        return target
-
-    def _types(self, node: Any, known: dict[int, Types], depth: int) -> Types:
-        if not isinstance(node, dict) or depth > limits.SCHEMA_INDIRECTION:
-            return ANY
-        if id(node) in known:
-            return known[id(node)]
-        known[id(node)] = frozenset()  # a cycle adds nothing
-        types = ANY
-        for keyword, value in node.items():
-            if keyword == "type":
-                types &= _named(value if isinstance(value, list) else [value])
-            elif keyword in ("enum", "const"):
-                values = _list(node, "enum") if keyword == "enum" else [value]
-                types &= _named([type(item).__name__ for item in values])
-            elif keyword == "$ref":
-                types &= self._types(self._target(node), known, depth + 1)
-            elif keyword in ("allOf", "anyOf", "oneOf") and _list(node, keyword):
-                options = [self._types(option, known, depth + 1) for option in value]
-                types &= ANY.intersection(*options) if keyword == "allOf" else frozenset().union(*options)
-        known[id(node)] = types | {"null"} if node.get("nullable") is True else types
-        return known[id(node)]
+            if not isinstance(node, dict) or id(node) in seen:
+                continue
+            seen.add(id(node))
+            yield node
+            if not _REFERRING.isdisjoint(node):
+                todo.append(_referent(node, self._root))
+                for keyword in COMBINATORS:
+                    todo += _listed(node, keyword)
 
 
 UNKNOWN = Schema(None, None)
 
 
-def _list(node: dict[str, Any], keyword: str) -> list[Any]:
+def _referent(node: JsonSchema, root: Any) -> Any:
+    """What the node's `$ref` points at, or None where it has none or a broken one."""
+    try:
+        return resolve(node["$ref"], root) if "$ref" in node else None
+    except ValueError:
+        return None
+
+
+def _listed(node: JsonSchema, keyword: str) -> list[Any]:
     value = node.get(keyword)
     return value if isinstance(value, list) else []
 
 
-def _named(names: list[Any]) -> Types:
-    known = (_TYPE_NAMES.get(name, ANY) if isinstance(name, str) else ANY for name in names)
-    return frozenset().union(*known) or ANY
+def _union(sets: Iterable[Types]) -> Types:
+    return _NO_TYPE.union(*sets)

@@ -14,7 +14,7 @@ from llguidance.numpy import fill_next_token_bitmask_par
 
 from ..constraints.spec import Spec
 from ..engine.tokens.vocabulary import Vocabulary
-from ..schema.features import unenforced
+from ..schema.subschemas import unenforced
 from .backend import MAX_BLANKS, PARALLEL_FROM, THREADS, Backend
 from .matcher import Matcher, Tokens
 

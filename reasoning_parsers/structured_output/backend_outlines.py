@@ -12,9 +12,10 @@ import outlines_core
 from outlines_core.json_schema import build_regex_from_schema
 
 from ..constraints.spec import Spec
-from ..schema.features import BOUNDS, REGEX_ATOM, Gaps, unenforced, without_anchors
-from ..schema.overlap import types
-from ..schema.subschemas import Schema, inlined_size, subschemas
+from ..schema.features import BOUNDS, Gaps
+from ..schema.patterns import atom_matches, atoms_of, without_anchors
+from ..schema.subschemas import JsonSchema, inlined_size, subschemas, unenforced
+from ..schema.types import Schema
 from .backend import Backend
 from .matcher import Matcher, Tokens
 
@@ -82,7 +83,7 @@ class OutlinesBackend(Backend):
 
 def _regex(spec: Spec) -> str:
     if spec.kind == "regex":
-        steps = ({"(": 1, "(?:": 1, ")": -1}.get(atom, 0) for atom in REGEX_ATOM.findall(spec.text))
+        steps = ({"(": 1, "(?:": 1, ")": -1}.get(atom, 0) for atom in atoms_of(spec.text))
         if min(accumulate(steps)) < 0:  # It would close the group that `compile` adds.
             raise ValueError("it has a `)` that closes nothing")
         return without_anchors(spec.text)
@@ -106,15 +107,15 @@ def _ascii_digits(regex: str) -> str:
     return re.sub(r"\\.", lambda escape: "[0-9]" if escape[0] == r"\d" else escape[0], regex)
 
 
-def _check_subschema(schema: Schema) -> None:
+def _check_subschema(schema: JsonSchema) -> None:
     for keyword, kind in (("properties", "object"), ("prefixItems", "array")):
-        if keyword in schema and kind not in types(schema):  # The keyword would win over the type.
+        if keyword in schema and kind not in Schema(schema, None).types():  # The keyword would win over the type.
             raise unenforced(f"`{keyword}` in a schema that allows no {kind}")
     # Names and patterns go between the quotes as they are, and so come out unescaped.
     if re.search(r'["\\\x00-\x1f]', "".join(schema.get("properties", ()))):
         raise unenforced("a property name with a character that JSON escapes")
-    for atom in REGEX_ATOM.findall(schema.get("pattern", "")):
-        if atom[0] in '."[\\' and re.search(atom, '"\\\n\t\x00'):
+    for atom in atoms_of(schema.get("pattern", "")):
+        if atom[0] in '."[\\' and atom_matches(atom, '"\\\n\t\x00'):
             raise unenforced(f"a `pattern` whose `{atom}` matches a character that JSON escapes")
 
 

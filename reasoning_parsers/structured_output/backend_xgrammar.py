@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Any
 import xgrammar
 
 from ..constraints.spec import Spec
-from ..schema.features import XGRAMMAR_GAPS, without_anchors
+from ..schema.features import XGRAMMAR_GAPS
+from ..schema.patterns import without_anchors
 from .backend import MAX_BLANKS, PARALLEL_FROM, THREADS, Backend
 from .matcher import Matcher, Tokens
 
