@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import AsyncIterable, AsyncIterator, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
 
 from .engine.compile.machine import Options
@@ -12,7 +13,7 @@ from .engine.run.stream import Stream
 from .engine.tokens.alignment import Aligner
 from .engine.tokens.history import History
 from .engine.tokens.marks import as_ints
-from .engine.tokens.reasoning_end import TAIL, EndDetector, end_detector
+from .engine.tokens.reasoning_end import TAIL, EndDetector, end_detector_for
 from .errors import NEEDS_TOKENIZER, InvalidRequestError
 from .grammar.expressions import written
 from .grammar.files import Grammar
@@ -142,9 +143,9 @@ class Parser:
 
     # Token ids. None of these changes the stream.
 
-    @property
+    @cached_property
     def _gate(self) -> EndDetector:
-        return end_detector(self._turn.tokens, self._turn.options)
+        return end_detector_for(self._turn)
 
     def _find_triggers(self) -> frozenset[int]:
         self._triggers = self._gate.triggers

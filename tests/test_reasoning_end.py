@@ -231,3 +231,35 @@ def test_only_the_pair_that_has_tokens_ends_reasoning():
     tokenizer = byte_level(["[THINK]", "[/THINK]"])
     ids = encode(tokenizer, "[THINK]a</think>b[/THINK]")
     assert Parser("mistral", tokenizer).find_reasoning_end(ids) == (len(ids) - 1, False)
+
+
+MISTRAL = ["[THINK]", "[/THINK]", "[/INST]"]
+K2 = [f"<{slash}ifm|{pair}>" for pair in ("think", "think_fast", "think_faster") for slash in ("", "/")]
+K2_HEADER = "<|ifm|im_start|>assistant\n"
+
+
+@pytest.mark.parametrize("as_ids", [False, True])
+@pytest.mark.parametrize(
+    ("name", "added", "prompt", "effort", "reasoning", "closer"),
+    [
+        ("mistral", MISTRAL, "[/INST]<think>", None, "a", "</think>"),
+        ("mistral", MISTRAL, "[/INST]<think>", None, "<think>a[/THINK]b", "</think>"),
+        ("mistral", MISTRAL, "[/INST][THINK]", None, "a</think>b", "[/THINK]"),
+        ("mistral", [], "[/INST][THINK]", None, "a</think>b", "[/THINK]"),
+        ("k2_horizon", K2, "", None, "<ifm|think>a</ifm|think_fast>b", "</ifm|think>"),
+        ("k2_horizon", K2, "", "medium", "a</ifm|think>b", "</ifm|think_fast>"),
+        ("k2_horizon", K2, K2_HEADER + "<ifm|think>\n", None, "a</ifm|think_fast>b", "</ifm|think>"),
+        ("k2_horizon", K2, K2_HEADER + "<ifm|think_faster>\n", None, "a</ifm|think>b", "</ifm|think_faster>"),
+    ],
+)
+def test_the_live_methods_use_the_pair_in_which_the_turn_starts(name, added, prompt, effort, reasoning, closer, as_ids):
+    tokenizer = byte_level(added)
+    prompt_ids = encode(tokenizer, prompt)
+    kwargs = {"reasoning_effort": effort} if effort else {}
+    parser = Parser(name, tokenizer, prompt=prompt_ids if as_ids else prompt, chat_template_kwargs=kwargs)
+    ids = encode(tokenizer, reasoning + closer)
+    assert parser.parse(reasoning + closer + "c", ids + encode(tokenizer, "c")).content == "c"
+    assert parser.find_reasoning_end(ids) == (len(ids) - 1, False)
+    steps = [parser.is_reasoning_end_streaming(prompt_ids + ids[: n + 1], [token]) for n, token in enumerate(ids)]
+    assert steps == [False] * (len(ids) - 1) + [True]
+    assert parser.reasoning_end_token_ids == ({ids[-1]} if closer in added else set())

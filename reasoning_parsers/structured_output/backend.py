@@ -24,6 +24,14 @@ MAX_BLANKS = 20  # in a row between the parts of JSON, where a small model would
 
 
 class Backend(ABC):
+    """One grammar library, set up for one model.
+
+    Args:
+        tokenizer: The model's tokenizer.
+        tokens: The number of logits, and the ids that end a turn.
+        max_drafts: The longest block of speculative drafts that is expected.
+    """
+
     def __init__(self, tokenizer: Any, tokens: Tokens, max_drafts: int) -> None:
         self.vocabulary = Vocabulary.of(tokenizer)
         self.tokens = tokens
@@ -33,14 +41,14 @@ class Backend(ABC):
 
     @abstractmethod
     def compile(self, spec: Spec) -> Callable[[], Matcher]:
-        """A maker of fresh matchers. Several threads call this at once, and it may raise anything."""
+        """A maker of fresh matchers for `spec`. Several threads call this at once, and it may raise anything."""
 
     @abstractmethod
     def fill(self, masks: Masks, matchers: list[Any], rows: list[int]) -> None:
-        """Write each matcher's next mask over its row. No matcher has terminated."""
+        """Write the next mask of each of `matchers` over its one of `rows` in `masks`. No matcher has terminated."""
 
     def allocate(self, rows: int) -> Masks:
-        """Rows that hold anything."""
+        """An array for `rows` masks, which is not initialised."""
         return np.empty((rows, (self.tokens.size + 31) // 32), np.int32)
 
     def texts(self) -> list[bytes]:
@@ -49,12 +57,13 @@ class Backend(ABC):
         return [b"" if token in control else self.vocabulary.bytes_of(token) for token in range(self.tokens.size)]
 
     def ban(self, masks: Masks, rows: list[int], tokens: frozenset[int]) -> None:
-        """Clear the tokens' bits."""
+        """Clear the bits of `tokens` in these `rows` of `masks`."""
         if tokens:
             words, bits = _words(tokens)
             masks[np.array(rows, np.intp)[:, None], words] &= ~bits
 
     def allow(self, masks: Masks, rows: list[int], tokens: frozenset[int]) -> None:
+        """Set the bits of `tokens` in these `rows` of `masks`."""
         words, bits = _words(tokens)
         masks[np.array(rows, np.intp)[:, None], words] |= bits
 

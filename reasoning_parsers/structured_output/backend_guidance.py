@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import re
 from bisect import bisect_left
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
@@ -13,6 +12,7 @@ from llguidance.gbnf_to_lark import any_to_lark
 from llguidance.numpy import fill_next_token_bitmask_par
 
 from ..constraints.spec import Spec
+from ..engine.tokens.added import AddedTokenSplitter
 from ..engine.tokens.vocabulary import Vocabulary
 from ..schema.subschemas import unenforced
 from .backend import MAX_BLANKS, PARALLEL_FROM, THREADS, Backend
@@ -27,6 +27,8 @@ _NO_FORCING = '\n%llguidance {"no_forcing": true}\n'
 
 
 class GuidanceMatcher(Matcher):
+    """A `Matcher` over `tokens`, around llguidance's own matcher `inner`."""
+
     def __init__(self, tokens: Tokens, inner: LLMatcher) -> None:
         super().__init__(tokens)
         self.inner = inner
@@ -43,7 +45,10 @@ class GuidanceMatcher(Matcher):
 
 
 class JsonMatcher(GuidanceMatcher):
-    """llguidance skips any amount of whitespace, whatever its pattern, so the blank tokens are counted here."""
+    """llguidance skips any amount of whitespace, whatever its pattern, so the blank tokens are counted here.
+
+    `blanks` are the tokens of whitespace alone, and `newline` holds the token for a newline, if there is one.
+    """
 
     def __init__(self, tokens: Tokens, inner: LLMatcher, blanks: frozenset[int], newline: list[int]) -> None:
         super().__init__(tokens, inner)
@@ -92,6 +97,8 @@ class _Described:
 
 
 class GuidanceBackend(Backend):
+    """Compiles every kind of constraint to llguidance's Lark. The arguments are those of `Backend`."""
+
     def __init__(self, tokenizer: Any, tokens: Tokens, max_drafts: int) -> None:
         super().__init__(tokenizer, tokens, max_drafts)
         described = TokenizerWrapper(_Described(self.vocabulary, tokens))
@@ -163,9 +170,7 @@ class GuidanceBackend(Backend):
     def _items(self, text: str) -> list[str]:
         """`text` in Lark. llguidance matches an added token by its id alone."""
         ids = {spelling: token for token, spelling in self.vocabulary.added.items() if spelling in text}
-        pattern = "|".join(map(re.escape, sorted(ids, key=len, reverse=True)))
-        parts = re.split(f"({pattern})", text) if ids else [text]
-        return [f"<[{ids[part]}]>" if part in ids else _quote(part) for part in parts if part]
+        return [f"<[{ids[part]}]>" if part in ids else _quote(part) for part in AddedTokenSplitter(ids).split(text)]
 
 
 def _quote(text: str) -> str:

@@ -26,6 +26,8 @@ MAX_INLINED = 10_000
 
 
 class OutlinesMatcher(Matcher):
+    """A `Matcher` over `tokens`, around the guide `inner`. It skips `lead`, the token that `compile` puts first."""
+
     def __init__(self, tokens: Tokens, inner: Any, lead: int) -> None:
         super().__init__(tokens)
         self.inner = inner
@@ -34,7 +36,7 @@ class OutlinesMatcher(Matcher):
 
     def _consume(self, token: int) -> bool:
         try:
-            self.inner.advance(token, False)
+            self.inner.advance(token, return_tokens=False)
         except ValueError:
             return False
         self._taken.append(token)
@@ -47,13 +49,15 @@ class OutlinesMatcher(Matcher):
             return
         self.inner.reset()
         for token in self._taken:
-            self.inner.advance(token, False)
+            self.inner.advance(token, return_tokens=False)
 
     def _may_end(self) -> bool:
         return bool(self.inner.is_finished())
 
 
 class OutlinesBackend(Backend):
+    """Compiles constraints to regular expressions. The arguments are those of `Backend`."""
+
     def __init__(self, tokenizer: Any, tokens: Tokens, max_drafts: int) -> None:
         super().__init__(tokenizer, tokens, max_drafts)
         ids: dict[bytes, list[int]] = {}

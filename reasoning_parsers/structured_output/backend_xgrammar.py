@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 
 
 class XgrammarMatcher(Matcher):
+    """A `Matcher` over `tokens`, around xgrammar's own matcher `inner`."""
+
     def __init__(self, tokens: Tokens, inner: xgrammar.GrammarMatcher) -> None:
         super().__init__(tokens)
         self.inner = inner
@@ -36,6 +38,8 @@ class XgrammarMatcher(Matcher):
 
 
 class XgrammarBackend(Backend):
+    """Compiles constraints with xgrammar. The arguments are those of `Backend`."""
+
     def __init__(self, tokenizer: Any, tokens: Tokens, max_drafts: int) -> None:
         super().__init__(tokenizer, tokens, max_drafts)
         self._text_compiler = self._compiler(self.texts())

@@ -1,7 +1,7 @@
 """Where one request is in its turn. It knows nothing of batches or compiling.
 
-`step` takes one token or changes nothing, and `restore` returns to a `mark`. Committed tokens and drafts go through
-the same `step`, so that no split into blocks can change a mask.
+`step` takes one token or changes nothing, and `restore` returns to a `checkpoint`. Committed tokens and drafts go
+through the same `step`, so that no split into blocks can change a mask.
 """
 
 from __future__ import annotations
@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+from ..message import ReasoningEnd
 from .matcher import Matcher
 
 if TYPE_CHECKING:
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
 
 
 class Gate:
-    """A turn that is constrained from its first token."""
+    """Holds a turn to `matcher`, the request's constraint, from its first token."""
 
     # The next row: every token but `banned` where that is set, else what `fill` writes, else the matcher's mask.
     banned: frozenset[int] | None
@@ -28,20 +29,31 @@ class Gate:
         self.banned = self.fill = None
 
     def step(self, token: int) -> bool:
+        """Take `token`, or return False and stay as before."""
         return self.matcher.step(token)
 
     def is_over(self) -> bool:
+        """Whether the turn has taken its end token."""
         return self.matcher.terminated
 
-    def mark(self) -> Any:
+    def checkpoint(self) -> Any:
+        """The present state, for `restore`."""
         return self.matcher.steps
 
-    def restore(self, mark: Any) -> None:
-        self.matcher.rollback(self.matcher.steps - mark)
+    def restore(self, checkpoint: Any) -> None:
+        """Undo every step since `checkpoint` was taken."""
+        self.matcher.rollback(self.matcher.steps - checkpoint)
 
 
 class ReasonerGate(Gate):
-    """A turn that is free until a reasoner with no grammar sees the end of reasoning."""
+    """A turn that is free until a reasoner with no grammar sees the end of reasoning.
+
+    Args:
+        matcher: The request's constraint.
+        reasoner: An object with the `ReasoningParser` interface.
+        history: The ids of the prompt and of the output so far. The gate appends to this list.
+        ends: The tokens that end a turn.
+    """
 
     def __init__(self, matcher: Matcher, reasoner: Any, history: list[int], ends: frozenset[int]) -> None:
         super().__init__(matcher)
@@ -50,7 +62,7 @@ class ReasonerGate(Gate):
         self._find = getattr(reasoner, "find_reasoning_end", None)
         self._history = history
         self._ends = ends
-        self._abandoned = False
+        self._abandoned = False  # the turn has ended inside reasoning
 
     def step(self, token: int) -> bool:
         if not self.reasoning:
@@ -58,10 +70,7 @@ class ReasonerGate(Gate):
         if self._abandoned or token < 0:
             return False
         self._history.append(token)
-        end = self._find([token]) if self._find else None
-        if end is None:
-            end = (0 if self._reasoner.is_reasoning_end_streaming(self._history, [token]) else 1, False)
-        offset, implicit = end
+        offset, implicit = self._find_end(token)
         if offset:
             self._abandoned = token in self._ends
         elif implicit and not self.matcher.step(token):
@@ -71,13 +80,21 @@ class ReasonerGate(Gate):
             self.reasoning, self.banned = False, None
         return True
 
+    def _find_end(self, token: int) -> ReasoningEnd:
+        """The reasoner's answer for the last token of the history: an offset of 0 where that ends reasoning."""
+        end = self._find([token]) if self._find else None
+        if end is not None:
+            return ReasoningEnd(*end)
+        ended = self._reasoner.is_reasoning_end_streaming(self._history, [token])
+        return ReasoningEnd(0 if ended else 1, implicit=False)
+
     def is_over(self) -> bool:
         return self._abandoned or self.matcher.terminated
 
-    def mark(self) -> Any:
-        return super().mark(), self.reasoning, self.banned, self._abandoned, len(self._history)
+    def checkpoint(self) -> Any:
+        return super().checkpoint(), self.reasoning, self.banned, self._abandoned, len(self._history)
 
-    def restore(self, mark: Any) -> None:
-        steps, self.reasoning, self.banned, self._abandoned, length = mark
+    def restore(self, checkpoint: Any) -> None:
+        steps, self.reasoning, self.banned, self._abandoned, length = checkpoint
         del self._history[length:]
         super().restore(steps)

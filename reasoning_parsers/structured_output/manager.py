@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from functools import lru_cache
 from importlib import import_module
@@ -16,8 +15,9 @@ from ..engine.tokens.vocabulary import Vocabulary
 from ..errors import InvalidRequestError
 from ..legacy.thinking import GrammarReasoningParser
 from ..manager import ReasoningParserManager
-from ..parser import Parser
+from ..parser import Parser, request_format
 from ..selection import GrammarLike, select
+from .batch import batch_masks
 from .gate import Gate, ReasonerGate
 from .grammar_gate import GrammarGate
 from .matcher import Matcher, Tokens
@@ -32,7 +32,20 @@ _COMPILERS = max(2, min(8, os.cpu_count() or 1) // 2)
 
 
 class StructuredOutputManager:
-    """One for each model. `grammar_init` is safe from any thread; one thread at a time steps a request."""
+    """One for each model. `grammar_init` is safe from any thread; one thread at a time steps a request.
+
+    Args:
+        tokenizer: The model's tokenizer: a transformers tokenizer or a `tokenizers.Tokenizer`.
+        backend: The grammar library: "guidance", "xgrammar" or "outlines".
+        reasoning_parser: What says where reasoning ends: a name, a path, a `Grammar`, or a class that is called with
+            `tokenizer` and the request's `reasoning_parser_kwargs`. With `None`, every token is constrained.
+        enable_in_reasoning: Constrain from the first token, and build no reasoner.
+        num_speculative_tokens: The longest block of drafts that is expected. Longer ones work too.
+        max_num_seqs: The number of compiled constraints that are cached.
+        tool_parser: The family whose call openers end reasoning. The default is the reasoning family's own.
+        vocab_size: The width of the logits, where that is more than the tokenizer's size.
+        eos_token_ids: Every end token. The default is the tokenizer's.
+    """
 
     def __init__(
         self,
@@ -64,39 +77,39 @@ class StructuredOutputManager:
         self._submit = lru_cache(max_num_seqs)(lambda backend, spec: compilers.submit(_compile, backend, spec))
 
     def grammar_init(self, request: Request) -> None:
-        """Start compiling the request's constraint. A fault in it comes out of `request.wait()`."""
+        """Start compiling the constraint of `request`. A fault in it comes out of `request.wait()`."""
         try:
             request._compiled = self._submit(self._need_backend(), spec_of(request.params))
         except InvalidRequestError as error:
             request._fail(error)
 
     def validate_tokens(self, request: Request, drafts: Sequence[int]) -> list[int]:
-        """The longest prefix of the drafts that may stand. It changes nothing."""
-        turn = request._turn or self._start(request)
-        if turn is None:
+        """The longest prefix of `drafts` that may come next in `request`. It changes nothing."""
+        gate = request._gate or self._start(request)
+        if gate is None:
             return []
-        mark = turn.mark()
+        checkpoint = gate.checkpoint()
         try:
-            return list(drafts[: next((i for i, token in enumerate(drafts) if not turn.step(token)), len(drafts))])
+            return list(drafts[: next((i for i, token in enumerate(drafts) if not gate.step(token)), len(drafts))])
         finally:
-            turn.restore(mark)
+            gate.restore(checkpoint)
 
     def accept_tokens(self, request: Request, token_ids: Sequence[int]) -> bool:
-        """Commit all of the tokens or none. Those after the end token are ignored."""
-        turn = request._turn or self._start(request, len(token_ids))
-        if turn is None:
+        """Commit all of `token_ids` to `request`, or none. Those after the end token are ignored."""
+        gate = request._gate or self._start(request, len(token_ids))
+        if gate is None:
             return False
         if len(token_ids) == 1:  # One step needs no mark, and it is the common case.
-            if not (turn.step(token_ids[0]) or turn.is_over()):
+            if not (gate.step(token_ids[0]) or gate.is_over()):
                 return False
         elif not token_ids:
             return True
         else:
-            mark = turn.mark()
-            if not (all(map(turn.step, token_ids)) or turn.is_over()):
-                turn.restore(mark)
+            checkpoint = gate.checkpoint()
+            if not (all(map(gate.step, token_ids)) or gate.is_over()):
+                gate.restore(checkpoint)
                 return False
-        request.reasoning_ended = not turn.reasoning
+        request.reasoning_ended = not gate.reasoning
         return True
 
     def grammar_bitmask(
@@ -105,55 +118,17 @@ class StructuredOutputManager:
         request_ids: Sequence[str],
         drafts: Mapping[str, Sequence[int]] | None = None,
     ) -> Masks:
-        """A new array with, for each id in order, a row for each draft and a bonus row. It changes nothing."""
+        """A new array with, for each id in order, a row for each draft and a bonus row. It changes nothing.
+
+        Args:
+            requests: The requests by id.
+            request_ids: The ids of the batch, in the order of its rows.
+            drafts: The speculative tokens of the requests that have any, by id. -1 is padding.
+        """
         backend = self._need_backend()
+        gates = [requests[key]._gate or self._start(requests[key]) for key in request_ids]
         blocks = [drafts.get(key, ()) for key in request_ids] if drafts else [()] * len(request_ids)
-        masks = backend.allocate(len(blocks) + sum(map(len, blocks)))
-        matchers: list[Matcher] = []
-        rows: list[int] = []
-        failed: list[int] = []
-        free: defaultdict[frozenset[int], list[int]] = defaultdict(list)
-        special: list[tuple[Callable[[Masks, int], None], int]] = []
-        walks: list[tuple[Matcher, Iterator[int]]] = []
-        marks = []
-        row = 0
-        for key, block in zip(request_ids, blocks, strict=True):
-            request = requests[key]
-            turn = request._turn or self._start(request)
-            if turn is None:
-                failed += range(row, row + len(block) + 1)
-                row += len(block)
-            elif block:
-                marks.append((turn, turn.mark()))
-                walks.append((turn.matcher, _walk(backend, turn, block, masks, row)))
-                row += len(block)
-            elif turn.banned is not None:
-                free[turn.banned].append(row)
-            elif turn.fill:
-                special.append((turn.fill, row))
-            elif not turn.matcher.terminated:
-                matchers.append(turn.matcher)
-                rows.append(row)
-            row += 1
-        if len(rows) < len(masks):  # Writing -1 is most of what an unconstrained row costs.
-            masks.view("uint8").fill(0xFF)
-        if failed:
-            masks[failed] = 0
-            backend.allow(masks, failed, backend.tokens.ends)
-        for banned, alike in free.items():
-            backend.ban(masks, alike, banned)
-        for fill, row in special:
-            fill(masks, row)
-        backend.fill(masks, matchers, rows)
-        try:
-            # The requests move through their drafts side by side, so that each round is one batch for the back end.
-            while due := [(matcher, walk, at) for matcher, walk in walks if (at := next(walk, None)) is not None]:
-                backend.fill(masks, [matcher for matcher, _, _ in due], [at for _, _, at in due])
-                walks = [(matcher, walk) for matcher, walk, _ in due]
-        finally:
-            for walked, mark in marks:
-                walked.restore(mark)
-        return masks
+        return batch_masks(backend, gates, blocks)
 
     def clear_backend(self) -> None:
         """Cancel the compiles that wait, wait for those that run, and stop every pool."""
@@ -168,18 +143,18 @@ class StructuredOutputManager:
         return self._backend
 
     def _start(self, request: Request, uncommitted: int = 0) -> Gate | None:
-        """The request's turn, on its first use. `None` where the request has failed."""
+        """The request's gate, on its first use. `None` where the request has failed."""
         try:
             matcher = request.wait()
             with blaming("reasoning_parser_kwargs"):
-                request._turn = self._new_turn(request, matcher, uncommitted)
+                request._gate = self._new_gate(request, matcher, uncommitted)
         except InvalidRequestError as error:
             request._fail(error)
         except CancelledError:
             return None
-        return request._turn
+        return request._gate
 
-    def _new_turn(self, request: Request, matcher: Matcher, uncommitted: int) -> Gate:
+    def _new_gate(self, request: Request, matcher: Matcher, uncommitted: int) -> Gate:
         if self._make_reasoner is None or request.reasoning_ended:
             return Gate(matcher)
         reasoner = self._make_reasoner(tokenizer=self._tokenizer, **(request.reasoning_parser_kwargs or {}))
@@ -187,9 +162,9 @@ class StructuredOutputManager:
             selection = select(reasoner._grammar(), self._tool_parser)
             terms: dict[str, Any] = {**reasoner._terms, "prompt": request.prompt_token_ids}
             parser = Parser(selection, self._tokenizer, **terms)
-            turn = GrammarGate(matcher, self._need_backend(), parser._turn, request)
-            request.reasoning_ended = not turn.reasoning
-            return turn
+            gate = GrammarGate(matcher, self._need_backend(), request_format(parser), request)
+            request.reasoning_ended = not gate.reasoning
+            return gate
         if request.thinking_budget is not None:
             raise InvalidRequestError("A thinking budget needs a reasoning parser with a grammar.", "thinking_budget")
         if request.reasoning_ended is None:
@@ -199,25 +174,6 @@ class StructuredOutputManager:
         output = request.output_token_ids
         history = request.prompt_token_ids + output[: max(0, len(output) - uncommitted)]
         return ReasonerGate(matcher, reasoner, history, self._need_backend().tokens.ends)
-
-
-def _walk(backend: Backend, turn: Gate, drafts: Sequence[int], masks: Masks, first: int) -> Iterator[int]:
-    """Step through the drafts, stopping at each row that the matcher must fill as it stands."""
-    for index, token in enumerate((*drafts, -1)):
-        if turn.is_over():
-            return
-        if turn.banned is not None:
-            backend.ban(masks, [first + index], turn.banned)
-        elif turn.fill:
-            turn.fill(masks, first + index)
-        else:
-            yield first + index
-        if token < 0:
-            return
-        if not turn.step(token):
-            padding = next((i for i, draft in enumerate(drafts) if draft < 0), len(drafts))
-            masks[first + index + 1 : first + padding + 1] = masks[first + index]
-            return
 
 
 def _backend_class(name: str) -> type[Backend]:

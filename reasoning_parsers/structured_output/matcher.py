@@ -21,7 +21,11 @@ class Tokens(NamedTuple):
 
 
 class Matcher(ABC):
-    """Where one request is in its constraint."""
+    """Where one request is in its constraint. Get it from `Request.matcher`.
+
+    Args:
+        tokens: The number of logits, and the ids that end a turn.
+    """
 
     def __init__(self, tokens: Tokens) -> None:
         self._size, self._ends = tokens
@@ -29,7 +33,7 @@ class Matcher(ABC):
         self.terminated = False
 
     def accept_tokens(self, token_ids: Sequence[int]) -> bool:
-        """Take all of the tokens or none. Those after the end token are ignored."""
+        """Take all of `token_ids` or none. Those after the end token are ignored."""
         taken = self._take(token_ids)
         if taken == len(token_ids) or self.terminated:
             return True
@@ -37,13 +41,13 @@ class Matcher(ABC):
         return False
 
     def validate_tokens(self, token_ids: Sequence[int]) -> list[int]:
-        """The longest prefix that fits, up to and including an end token. It changes nothing."""
+        """The longest prefix of `token_ids` that fits, up to and including an end token. It changes nothing."""
         taken = self._take(token_ids)
         self.rollback(taken)
         return list(token_ids[:taken])
 
     def rollback(self, num_tokens: int) -> None:
-        """Undo the last tokens. The end token counts as one."""
+        """Undo the last `num_tokens` tokens. The end token counts as one."""
         if not 0 <= num_tokens <= self.steps:
             raise ValueError(f"Cannot roll back {num_tokens} tokens: the matcher has taken {self.steps}.")
         self.steps -= num_tokens
@@ -58,13 +62,15 @@ class Matcher(ABC):
         return self.terminated
 
     def step(self, token: int) -> bool:
+        """Take `token`, or return False and stay as before."""
         if self.terminated:
             return False
         if token in self._ends:
             taken = self.terminated = self._may_end()
         else:
             taken = 0 <= token < self._size and self._consume(token)
-        self.steps += taken
+        if taken:
+            self.steps += 1
         return taken
 
     def _take(self, token_ids: Sequence[int]) -> int:
@@ -75,7 +81,9 @@ class Matcher(ABC):
         """Take a token of text, or refuse it and stay as before."""
 
     @abstractmethod
-    def _undo(self, count: int) -> None: ...
+    def _undo(self, count: int) -> None:
+        """Give back the last `count` tokens of text."""
 
     @abstractmethod
-    def _may_end(self) -> bool: ...
+    def _may_end(self) -> bool:
+        """Whether the text so far fits the constraint as a whole."""

@@ -14,7 +14,17 @@ from .matcher import Matcher
 
 
 class Request:
-    """`reasoning_ended` says where the turn starts (`None`: the prompt decides). The manager keeps it up to date."""
+    """One generation and its constraint. Give it to `StructuredOutputManager.grammar_init` first.
+
+    Args:
+        request_id: The caller's name for the request.
+        prompt_token_ids: The rendered prompt, which says where the turn starts.
+        params: The constraint.
+        reasoning_ended: Whether the turn starts after reasoning. With `None`, the prompt decides. The manager keeps
+            the attribute up to date.
+        reasoning_parser_kwargs: Keyword arguments for the request's reasoner, such as `chat_template_kwargs`.
+        thinking_budget: The most tokens of reasoning, after which only the closer is allowed.
+    """
 
     def __init__(
         self,
@@ -38,7 +48,7 @@ class Request:
         self.reasoning_parser_kwargs = reasoning_parser_kwargs
         self._compiled: Future[Callable[[], Matcher]] | None = None
         self._matcher: Matcher | None = None
-        self._turn: Gate | None = None
+        self._gate: Gate | None = None
 
     @property
     def ready(self) -> bool:
@@ -47,10 +57,14 @@ class Request:
 
     @property
     def matcher(self) -> Matcher:
+        """The compiled constraint, as `wait` returns it."""
         return self.wait()
 
     def wait(self, timeout: float | None = None) -> Matcher:
-        """Block until the constraint is compiled. One that cannot be raises `InvalidRequestError`."""
+        """Block until the constraint is compiled, for at most `timeout` seconds.
+
+        A constraint that cannot be compiled raises `InvalidRequestError`.
+        """
         if self._compiled is None:
             raise RuntimeError(f"Request {self.request_id!r} has not been given to grammar_init.")
         if error := self._compiled.exception(timeout):
@@ -60,6 +74,7 @@ class Request:
         return self._matcher
 
     def append_output_token_ids(self, token_ids: Iterable[int] | int) -> None:
+        """Record `token_ids`, one id or several, as output. Call it before the manager's `accept_tokens`."""
         self.output_token_ids += [token_ids] if isinstance(token_ids, int) else token_ids
 
     def _fail(self, error: Exception) -> None:

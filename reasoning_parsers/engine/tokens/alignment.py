@@ -2,6 +2,13 @@
 
 The ids say where the added tokens stand, also those that the text skips. The text says how far to go, so what the
 detokenizer holds back, or removes as a stop string, is never read.
+
+The aligner may assume that a token's id comes no later than its text. It queues the text that the ids lead it to
+expect, and takes from the queue as the real text comes. With `¤` for a mark, and special tokens skipped:
+
+    feed("a", [a])      -> "a"
+    feed("", [closer])  -> ""            the text may yet spell the token, or end here at a stop string
+    feed("b", [b])      -> "¤/think>b"   it went on without it, so the token was skipped
 """
 
 from __future__ import annotations
@@ -17,7 +24,13 @@ _PIECE = 256  # of expected text, which is sliced as it is matched
 _REPLACEMENT = "\ufffd"
 
 
+def _is_unreliable(character: str) -> bool:
+    return character.isspace() or character == _REPLACEMENT
+
+
 class Aligner:
+    """Follows one stream. `tokens` is the format as the stream's tokenizer spells it."""
+
     def __init__(self, tokens: TokenFormat) -> None:
         self._tokens = tokens
         self.texts = tokens.vocabulary.texts
@@ -29,7 +42,7 @@ class Aligner:
         self.level = True  # text and ids have come equally far
 
     def feed(self, text: str, token_ids: Sequence[int]) -> str:
-        """The marked text that is now certain."""
+        """Takes a delta's `text` and `token_ids`, and returns the marked text that is now certain."""
         vocabulary = self._tokens.vocabulary
         if self.level and len(token_ids) == 1 and (marker := self._tokens.markers.get(token_id := token_ids[0])):
             if text == vocabulary.added[token_id]:
@@ -40,11 +53,12 @@ class Aligner:
                 self._expected.append((vocabulary.added[token_id], token_id))
                 self.level = False
                 return ""
-        texts = [vocabulary.text_of(token_id) or "" for token_id in token_ids] if self.level else [""]
-        if all(texts) and text == "".join(texts):
-            return text
+        if self.level:
+            texts = [vocabulary.text_of(token_id) or "" for token_id in token_ids]
+            if all(texts) and text == "".join(texts):
+                return text
         self._decode(token_ids)
-        text = self._match(self._text + text, False)
+        text = self._match(self._text + text, final=False)
         self.level = not (self._expected or self._text or self._foreign or self._decoder.buffer)
         return text
 
@@ -53,7 +67,7 @@ class Aligner:
         run: list[str] = []
         for token_id in token_ids:
             if token_id in self._tokens.markers or token_id in vocabulary.special:
-                self._expect("".join(run) + self._decoder.decode(b"", True))
+                self._expect("".join(run) + self._decoder.decode(b"", final=True))
                 self._expected.append((vocabulary.added[token_id], token_id))
                 run.clear()
             else:
@@ -62,19 +76,24 @@ class Aligner:
         self._expect("".join(run))
 
     def finish(self) -> tuple[str, str, int]:
-        """The rest of the marked text, its end if that may have been a stop string, and the length of the foreign
-        special tokens that close it."""
+        """Ends the stream.
+
+        Returns the rest of the marked text, the end of that rest which may have been a stop string, and the length of
+        the foreign special tokens that close the output.
+        """
         rest = ""
         if self._text:
-            self._expect(self._decoder.decode(b"", True))
-            rest = self._match(self._text, True)
+            self._expect(self._decoder.decode(b"", final=True))
+            rest = self._match(self._text, final=True)
         implied: list[str] = []
-        for spelling, token_id in () if self._text else self._expected:
-            if not self._is_implied(token_id):
-                break
-            self._pass_token(spelling, token_id, implied)
+        if not self._text:
+            for spelling, token_id in self._expected:
+                if not self._is_implied(token_id):
+                    break
+                self._pass_token(spelling, token_id, implied)
         tail = "".join(implied)
-        return rest + tail, tail if self._keeps_special is None else "", len("".join(self._foreign))
+        doubtful = tail if self._keeps_special is None else ""
+        return rest + tail, doubtful, len("".join(self._foreign))
 
     def _expect(self, text: str) -> None:
         for start in range(0, len(text), _PIECE):
@@ -92,12 +111,15 @@ class Aligner:
             if written is None:
                 break
             expected.popleft()
-            position += len(spelling) * written
+            if written:
+                position += len(spelling)
             if written or token_id in self._tokens.vocabulary.special:
                 self._pass_token(spelling, token_id, out)
         self._text = text[position:]
-        if self._text and (final or not expected):
-            self._emit(self._text if expected else self._unaccompanied(final), out)
+        if self._text and not expected:
+            self._emit(self._unaccompanied(final), out)
+        elif final:
+            self._emit(self._text, out)
         return "".join(out)
 
     def _pass_token(self, spelling: str, token_id: int, out: list[str]) -> None:
@@ -121,7 +143,7 @@ class Aligner:
             return None if len(ahead) < len(spelling) and spelling.startswith(ahead) else ahead.startswith(spelling)
         # A skipped token may be followed by ordinary ones that spell the same.
         twice = following.startswith(spelling) and not self._keeps_special
-        sought = spelling * (1 + twice)
+        sought = spelling + spelling if twice else spelling
         if not ahead.startswith(sought) and sought.startswith(ahead) and not (final and following.startswith(ahead)):
             return None
         self._keeps_special = ahead.startswith(sought)
@@ -135,9 +157,12 @@ class Aligner:
             if not text.startswith(expected[done : done + size], position):
                 size = 1
                 # Detokenizers differ in spaces and in broken characters, and the text has the last word.
-                missing, extra = (c.isspace() or c == _REPLACEMENT for c in (expected[done], text[position]))
-                if missing != extra:
-                    done, position = done + missing, position + extra
+                missing, extra = _is_unreliable(expected[done]), _is_unreliable(text[position])
+                if missing and not extra:
+                    done += 1
+                    continue
+                if extra and not missing:
+                    position += 1
                     continue
             done, position = done + size, position + size
         if done < len(expected):
@@ -147,12 +172,11 @@ class Aligner:
 
     def _unaccompanied(self, final: bool) -> str:
         """Text that came with no ids is taken at its word, but for what may be the start of a token."""
-        text, spellings = self._text, [self._tokens.vocabulary.added[n] for n in self._tokens.markers]
-        marked = self._tokens.mark(text)
-        window = range(max(0, len(text) - max(map(len, spellings), default=0)), len(text))
-        cut = next((n for n in window if not final and any(s.startswith(marked[n:]) for s in spellings)), len(text))
-        self._text = text[cut:]
-        return marked[:cut]
+        if final:
+            pieces, self._text = [self._text], ""
+        else:
+            pieces, self._text = self._tokens.splitter.split_partial(self._text)
+        return self._tokens.mark("".join(pieces))
 
     def _emit(self, text: str, out: list[str]) -> None:
         if text:

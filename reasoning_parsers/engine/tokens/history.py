@@ -1,4 +1,15 @@
-"""Reads a whole history of ids with the stream that extracts the fields, so the two cannot disagree (rule 6)."""
+"""Reads a whole history of ids with the stream that extracts the fields, so the two cannot disagree (promise 6).
+
+Callers pass the output alone or the prompt and the output together, and do not say which. So the work here is to find
+where the output begins. That is the first of these that the ids hold:
+
+1. the end of the request's own prompt;
+2. the last header of the format, as in `<user>Hi<assistant>` + `<think>a`;
+3. the last header of another family's chat markup;
+4. an opener of reasoning that ends its line, where the ids may be a prompt.
+
+With none of them, all the ids are output.
+"""
 
 from __future__ import annotations
 
@@ -6,11 +17,13 @@ import re
 from bisect import bisect_right
 from collections.abc import Sequence
 from itertools import accumulate
+from typing import NamedTuple
 
 from ...grammar.expressions import Choice
+from ...grammar.literals import first_literals
 from ...message import SpanKind
 from ..compile.machine import Machine
-from ..compile.patterns import first_literals, searching, spell
+from ..compile.patterns import searching, spell
 from ..compile.states import Action, Stage
 from ..request import RequestFormat
 from ..run.end_tokens import visible_end
@@ -21,47 +34,52 @@ from .marks import TokenFormat, as_ints
 _ROLE = re.compile(r"(?:\w*\n)?")
 
 
-class History:
-    """The ids of a turn, found in ids that may also hold its prompt."""
+class _FoundOutput(NamedTuple):
+    first_token: int  # the index of the first token that was decoded
+    pieces: list[str]  # the marked text of each token from there on
+    start: int  # where in that text the output begins
+    prompt_tail: str | None  # what the prompt holds of the turn
 
-    def __init__(self, turn: RequestFormat, token_ids: Sequence[int], may_be_prompt: bool = False) -> None:
-        self._machine = machine = turn.tokens.machine(turn.options, splits=True)
+
+class History:
+    """The ids of a turn, found in ids that may also hold its prompt. It answers one question, and is then spent.
+
+    Args:
+        request: The format as it applies to the request.
+        token_ids: The output, with or without the prompt before it.
+        may_be_prompt: Whether the ids may be a prompt that has no header.
+    """
+
+    def __init__(self, request: RequestFormat, token_ids: Sequence[int], *, may_be_prompt: bool = False) -> None:
+        self._machine = machine = request.tokens.machine(request.options, splits=True)
         self._may_be_prompt = may_be_prompt
-        self._first, self._pieces, self._start, tail = self._find_turn(turn, token_ids)
-        self._stream = open_stream(machine, False, turn.tools, tail, turn.switched)
+        found = _after_own_prompt(request, token_ids) or self._find_output(request, token_ids)
+        self._first, self._pieces, self._start, tail = found
+        self._stream = open_stream(machine, trims=False, tools=request.tools, tail=tail, switched=request.switched)
         # End tokens that the grammar does not know, and padding, are no text.
-        last = _before_foreign_run(turn.tokens, token_ids, self._first, self._pieces)
+        last = _before_foreign_run(request.tokens, token_ids, self._first, self._pieces)
         self._text = "".join(self._pieces[:last])[self._start :]
 
-    def _find_turn(self, turn: RequestFormat, token_ids: Sequence[int]) -> tuple[int, list[str], int, str | None]:
-        """The first token that was decoded, the pieces, where in them the output starts, and the prompt's tail."""
-        tokens, prompt = turn.tokens, turn.prompt
-        if isinstance(prompt, str) and prompt:
-            pieces = list(tokens.pieces(as_ints(token_ids)))
-            if tokens.unmark("".join(pieces)).startswith(prompt):
-                return 0, pieces, len(prompt), turn.tail(True)
-        elif prompt is not None and len(prompt) and _begins_with(token_ids, prompt):
-            return len(prompt), list(tokens.pieces(as_ints(token_ids[len(prompt) :]))), 0, turn.tail(True)
-        for first, pieces in tokens.suffixes(token_ids):
-            start = self._after_header("".join(pieces), whole=not first)
-            if start:
-                return first, pieces, start, ""
-        if start := self._after_foreign_header(tokens, as_ints(token_ids), pieces):
-            return 0, pieces, start, ""
-        start = self._last_opener("".join(pieces)) if self._may_be_prompt and prompt is None else 0
-        return 0, pieces, start, "" if start else turn.tail(True)
+    def _find_output(self, request: RequestFormat, token_ids: Sequence[int]) -> _FoundOutput:
+        for first, pieces in request.tokens.suffixes(token_ids):
+            if start := self._after_header("".join(pieces), whole=first == 0):
+                return _FoundOutput(first, pieces, start, "")
+        # The last suffix was the whole history.
+        start = self._after_foreign_header(request.tokens, as_ints(token_ids), pieces)
+        if not start and self._may_be_prompt and request.prompt is None:
+            start = self._last_opener("".join(pieces))
+        return _FoundOutput(0, pieces, start, "" if start else request.tail(marked=True))
 
     def _after_foreign_header(self, tokens: TokenFormat, token_ids: list[int], pieces: list[str]) -> int:
         """Where the last header of another family's chat markup ends, or 0: a special token, and perhaps a role."""
         count = _before_foreign_run(tokens, token_ids, 0, pieces)
-        inner = [n for n in range(count) if token_ids[n] in tokens.foreign]
+        inner = [index for index in range(count) if token_ids[index] in tokens.foreign]
+        after_inner = sum(map(len, pieces[: inner[-1] + 1])) if inner else 0
         closing = set(token_ids[count:]) & tokens.foreign
         text = "".join(pieces)
-        if closing - {tokens.vocabulary.eos_id} and not self._machine.reasoning_marker.search(
-            text, _size(pieces, inner)
-        ):
+        if closing - {tokens.vocabulary.eos_id} and not self._machine.reasoning_marker.search(text, after_inner):
             return len(text)
-        role = _ROLE.match(text, _size(pieces, inner)) if inner else None
+        role = _ROLE.match(text, after_inner) if inner else None
         return role.end() if role and (role[0] or len(inner) > 1) else 0
 
     def _last_opener(self, text: str) -> int:
@@ -82,9 +100,11 @@ class History:
         if not header or not self._machine.header:
             return 0
         layout = self._machine.header.layout_after
-        return header[1] + len(layout) * text.startswith(layout, header[1])
+        end = header[1]
+        return end + len(layout) if text.startswith(layout, end) else end
 
     def reasoning_has_ended(self) -> bool:
+        """Whether the turn has left reasoning, or has begun in a way that rules it out."""
         stream = self._stream
         stream.step(self._text)
         if stream.place.reasoning:
@@ -95,12 +115,8 @@ class History:
         """Each token of the output by its index, with the kinds of the spans that it touches."""
         self._stream.finish(self._text)
         spans = self._stream.message().spans
-        if (
-            self._stream.reasoning.visible
-            and spans
-            and spans[0].kind == "content"
-            and self._text[: spans[0].end].isspace()
-        ):
+        begins_with_layout = spans and spans[0].kind == "content" and self._text[: spans[0].end].isspace()
+        if begins_with_layout and self._stream.reasoning.visible:
             spans[0].kind = "markup"  # layout before the opener is not where content begins
         ends = [span.end for span in spans]
         found = []
@@ -113,9 +129,18 @@ class History:
         return found
 
 
-def _size(pieces: list[str], indices: list[int]) -> int:
-    """The length of the text up to and including the last of these tokens."""
-    return sum(map(len, pieces[: indices[-1] + 1])) if indices else 0
+def _after_own_prompt(request: RequestFormat, token_ids: Sequence[int]) -> _FoundOutput | None:
+    tokens, prompt = request.tokens, request.prompt
+    if prompt is None or not len(prompt):
+        return None
+    if isinstance(prompt, str):
+        pieces = list(tokens.pieces(as_ints(token_ids)))
+        if tokens.unmark("".join(pieces)).startswith(prompt):
+            return _FoundOutput(0, pieces, len(prompt), request.tail(marked=True))
+    elif _begins_with(token_ids, prompt):
+        pieces = list(tokens.pieces(as_ints(token_ids[len(prompt) :])))
+        return _FoundOutput(len(prompt), pieces, 0, request.tail(marked=True))
+    return None
 
 
 def _before_foreign_run(tokens: TokenFormat, token_ids: Sequence[int], first: int, pieces: list[str]) -> int:

@@ -2,6 +2,9 @@
 
 Where a marker holds an added token, the token's first character is replaced by a lone surrogate, in the grammar and
 in the text decoded from ids alike. Decoded text cannot hold one, so the same characters in ordinary tokens are text.
+
+With `¤` for the surrogate, the closer `</think>` becomes `¤/think>`. The added token decodes to `¤/think>` and matches
+it, while the tokens `</`, `think`, `>` decode to `</think>` and do not. A mark keeps every length and position.
 """
 
 from __future__ import annotations
@@ -11,11 +14,13 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from ...grammar.expressions import Choice, Expr, Splice, Text, descend, transform, written
+from ...grammar.expressions import Choice, Expr, Splice, Text, transform, written
 from ...grammar.expressions import Sequence as Items
 from ...grammar.format import Format
+from ...grammar.literals import all_literals, is_punctuation
 from ..compile.machine import Machine, Options
-from ..compile.patterns import PUNCTUATION_LENGTH, spell
+from ..compile.patterns import spell
+from .added import AddedTokenSplitter
 from .vocabulary import Vocabulary
 
 _FIRST_MARK = 0xD800
@@ -25,50 +30,64 @@ Utf8Decoder = codecs.getincrementaldecoder("utf-8")
 
 def _can_be_marker(token: str) -> bool:
     """Some tokenizers add words, punctuation and whitespace, which a model also spells in other ways."""
-    return len(token) > PUNCTUATION_LENGTH and token == token.strip() and not token.isalnum() and token[0] not in '"\\'
+    if is_punctuation(token) or token != token.strip() or token.isalnum():
+        return False
+    return not token.startswith(('"', "\\"))
 
 
-def _literals(exprs: Iterable[Expr]) -> str:
-    return "\0".join(node.text for expr in exprs for node in descend(expr) if isinstance(node, Text))
+def _tokens_in(tokens: dict[int, str], exprs: Iterable[Expr], quote: str = "") -> dict[int, str]:
+    """Those of the tokens that stand in a literal of the expressions, or in a notation's quote."""
+    literals = "\0".join([*all_literals(exprs), quote])
+    return {token_id: token for token_id, token in tokens.items() if token in literals}
 
 
-def _specialise(expr: Expr, tokens: list[str]) -> Expr:
+def _specialise(expr: Expr, tokens: dict[int, str]) -> Expr:
     """A marker with a variable part, such as a checkpoint's suffix, becomes the tokens that spell it."""
     if not isinstance(expr, Splice):
         return expr
-    pattern, parts, text = re.compile(spell(expr).whole), _literals([expr]), written(expr)
+    pattern = re.compile(spell(expr).whole)
+    fixed_parts = _tokens_in(tokens, [expr])
+    text = written(expr)
     before, _, after = text.partition(text.strip() or "\0")
-    found = [Text(before + token + after) for token in tokens if token not in parts and pattern.fullmatch(token)]
-    return Choice(tuple(found)) if found else expr
+    found = [token for token_id, token in tokens.items() if token_id not in fixed_parts and pattern.fullmatch(token)]
+    return Choice(tuple(Text(before + token + after) for token in found)) if found else expr
 
 
 class TokenFormat:
+    """A format and a vocabulary together. Requests share one: get it with `TokenFormat.of`.
+
+    Args:
+        vocabulary: The tokenizer's tokens.
+        format: The format, as its grammar states it.
+        match_tokens: Whether a marker that is an added token counts only as that token. If not, nothing is marked.
+    """
+
     def __init__(self, vocabulary: Vocabulary, format: Format, match_tokens: bool) -> None:
         self.vocabulary = vocabulary
-        candidates = {n: token for n, token in vocabulary.added.items() if _can_be_marker(token)}
-        self.format = format.transformed(lambda expr: _specialise(expr, list(candidates.values())))
-        literals = _literals(self.format.expressions()) + "\0" + format.notation.quote
-        used = {n: token for n, token in candidates.items() if token in literals}
+        candidates = {token_id: token for token_id, token in vocabulary.added.items() if _can_be_marker(token)}
+        self.format = format.transformed(lambda expr: _specialise(expr, candidates))
+        quote = format.notation.quote
+        used = _tokens_in(candidates, self.format.expressions(), quote)
+        self.splitter = AddedTokenSplitter(used.values())
+
         firsts = sorted({token[0] for token in used.values()}) if match_tokens else []
-        self._marks = {first: chr(_FIRST_MARK + n) for n, first in enumerate(firsts)}
-        self._token = re.compile("|".join(map(re.escape, sorted(used.values(), key=len, reverse=True))) or "(?!)")
-        self.markers = {n: self.mark(token) for n, token in used.items()}  # the added tokens of the format, by id
-        self.foreign = vocabulary.special - used.keys()
-        marked = self.format.transformed(lambda expr: Text(self.mark(expr.text)) if isinstance(expr, Text) else expr)
-        # Some SentencePiece tokenizers put a space after each added token of a prompt.
-        header = self.format.header and transform(self.format.header, self._in_parts)
-        self.marked = replace(
-            marked, header=header, notation=replace(format.notation, quote=self.mark(format.notation.quote))
-        )
-        ends = _literals(filter(None, [self.format.end]))
-        self.end_ids = frozenset(n for n, token in used.items() if token in ends)
-        inner = _literals(replace(self.format, header=None, end=None).expressions()) + "\0" + format.notation.quote
-        self.needs_special_tokens = any(n in vocabulary.special and token in inner for n, token in used.items())
-        self.gates: dict[Options, object] = {}  # a cache for gate.py
+        self._marks = {first: chr(_FIRST_MARK + index) for index, first in enumerate(firsts)}
+        self.marked = self._marked_format()
+        # The marked text of the format's added tokens by id, and those of them that differ from their spelling.
+        self.markers = {token_id: self.mark(token) for token_id, token in used.items()}
+        self.marked_tokens = self.markers if match_tokens else {}
+
+        self.foreign = vocabulary.special - used.keys()  # special tokens that the format does not know
+        self.end_ids = frozenset(_tokens_in(used, filter(None, [self.format.end])))
+        inside_a_turn = _tokens_in(used, replace(self.format, header=None, end=None).expressions(), quote)
+        self.needs_special_tokens = not vocabulary.special.isdisjoint(inside_a_turn)
+
+        self.end_detectors: dict[object, object] = {}  # a cache for reasoning_end.py
         self._machines: dict[tuple[Options, bool], Machine] = {}
 
     @classmethod
     def of(cls, vocabulary: Vocabulary, format: Format, match_tokens: bool) -> TokenFormat:
+        """The shared object for these arguments, which are the constructor's."""
         formats = vocabulary.formats
         found = formats.get((format, match_tokens))
         if not isinstance(found, cls):
@@ -78,45 +97,57 @@ class TokenFormat:
         return found
 
     def machine(self, options: Options, splits: bool = False) -> Machine:
-        """With `splits`, reasoning is told from content even where the grammar leaves it in there."""
+        """The machine of the marked format under a request's `options`.
+
+        With `splits`, reasoning is told from content even where the grammar leaves it in there.
+        """
         key = (options, splits and self.marked.unsplit)
         if key not in self._machines:
             format = replace(self.marked, unsplit=False) if splits else self.marked
             self._machines[key] = Machine(format, options, self.unmark if self._marks else None)
         return self._machines[key]
 
-    def _in_parts(self, expr: Expr) -> Expr:
+    def _marked_format(self) -> Format:
+        format = self.format
+        marked = format.transformed(lambda expr: Text(self.mark(expr.text)) if isinstance(expr, Text) else expr)
+        header = format.header and transform(format.header, self._marked_with_gaps)
+        return replace(marked, header=header, notation=replace(format.notation, quote=self.mark(format.notation.quote)))
+
+    def _marked_with_gaps(self, expr: Expr) -> Expr:
+        """Some SentencePiece tokenizers put a space after each added token of a prompt, so a literal is cut there."""
         if not isinstance(expr, Text):
             return expr
-        parts = self._token.sub(lambda found: found[0] + "\0", expr.text).split("\0")
+        parts = self.splitter.replace(expr.text, lambda token: token + "\0").split("\0")
         return Items(tuple(Text(self.mark(part)) for part in parts))
 
     def mark(self, text: str) -> str:
-        """For text with no ids, in which every spelling of a token counts as that token."""
-        return self._token.sub(lambda found: self._marks.get(found[0][0], found[0][0]) + found[0][1:], text)
+        """Marks `text` that has no ids, in which every spelling of a token counts as that token."""
+        return self.splitter.replace(text, lambda token: self._marks.get(token[0], token[0]) + token[1:])
 
     def unmark(self, text: str) -> str:
+        """Marked `text` as a user would read it."""
         if not text.isascii():
             for first, mark in self._marks.items():
                 text = text.replace(mark, first)
         return text
 
     def pieces(self, token_ids: Iterable[int]) -> Iterator[str]:
-        """Each token's marked text. A character that is split over tokens comes with the last of them."""
-        decoder, vocabulary, whole = Utf8Decoder("replace"), self.vocabulary, True
+        """The marked text of each of `token_ids`. A character that is split over tokens comes with the last."""
+        decoder, vocabulary = Utf8Decoder("replace"), self.vocabulary
+        between_characters = True
         for token_id in token_ids:
             piece = self.markers.get(token_id) or vocabulary.texts.get(token_id) or vocabulary.text_of(token_id)
-            if piece and whole:
+            if piece and between_characters:
                 yield piece
                 continue
             if token_id in self.markers:
-                yield decoder.decode(b"", True) + self.markers[token_id]
+                yield decoder.decode(b"", final=True) + self.markers[token_id]
             else:
                 yield decoder.decode(vocabulary.bytes_of(token_id))
-            whole = not decoder.getstate()[0]
+            between_characters = not decoder.getstate()[0]
 
     def suffixes(self, token_ids: Sequence[int]) -> Iterator[tuple[int, list[str]]]:
-        """Ever longer ends of a history, each with where it begins: the turn is nearly always in the first."""
+        """Ever longer ends of `token_ids`, as an index and pieces. The turn is nearly always in the first."""
         size = 64
         while True:
             start = max(0, len(token_ids) - size)
@@ -127,4 +158,5 @@ class TokenFormat:
 
 
 def as_ints(token_ids: Iterable[int] | None) -> list[int]:
+    """`token_ids`, which may be a tensor or None, as a list."""
     return [] if token_ids is None else list(map(int, token_ids))

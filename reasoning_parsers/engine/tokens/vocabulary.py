@@ -23,7 +23,15 @@ _python_tokenizers: WeakKeyDictionary[Any, Vocabulary] = WeakKeyDictionary()
 
 
 class Vocabulary:
-    """A snapshot of a tokenizer's tokens. It holds no reference to the tokenizer. Get one with `Vocabulary.of`."""
+    """A snapshot of a tokenizer's tokens. It holds no reference to the tokenizer. Get one with `Vocabulary.of`.
+
+    Args:
+        added: The added tokens by id, each with `content` and `special`.
+        piece: Gives an id's piece as the tokenizer stores it, such as `Ġthe`, or None for an unknown id.
+        decode: Gives the bytes of a piece.
+        size: The number of ordinary tokens.
+        eos_id: The tokenizer's end token, if it has one.
+    """
 
     def __init__(
         self,
@@ -41,11 +49,11 @@ class Vocabulary:
         while piece(self.size) is not None:  # the ids have gaps
             self.size += 1
         self.texts: dict[int, str] = {}  # of the ordinary tokens seen so far that are whole characters
-        self.formats: dict[object, object] = {}  # a cache for tokens.py, which goes when the tokenizer does
+        self.formats: dict[object, object] = {}  # a cache for marks.py, which goes when the tokenizer does
 
     @classmethod
     def of(cls, tokenizer: Any) -> Vocabulary:
-        """The same object for as long as the tokenizer lives, gains no id and keeps its end token."""
+        """The same object for as long as `tokenizer` lives, gains no id and keeps its end token."""
         inner = getattr(tokenizer, "backend_tokenizer", tokenizer)
         if inner is tokenizer and hasattr(tokenizer, "added_tokens_decoder"):
             return cls._of_python_tokenizer(tokenizer)
@@ -80,7 +88,7 @@ class Vocabulary:
         if all(chr(code) in vocab for code in _BYTE_LEVEL):
             decode: Callable[[str], bytes] = _decode_byte_level
         elif any("▁" in piece for piece in vocab):
-            decode = _replacing([("▁", " ")], True)
+            decode = _replacing([("▁", " ")], has_fallback=True)
         else:
             raise _other_kind("has the pieces of neither")
         pieces = {token_id: piece for piece, token_id in vocab.items()}
@@ -95,14 +103,14 @@ class Vocabulary:
             return _python_tokenizers[tokenizer]
 
     def text_of(self, token_id: int) -> str | None:
-        """An ordinary token's text, where that is whole characters."""
+        """The text of `token_id`, where that is an ordinary token of whole characters."""
         if token_id not in self.texts and token_id not in self.added and (piece := self.bytes_of(token_id)):
             with contextlib.suppress(UnicodeDecodeError):
                 self.texts[token_id] = piece.decode()
         return self.texts.get(token_id)
 
     def bytes_of(self, token_id: int) -> bytes:
-        """What the token adds in the middle of a text. That may be part of a character; an unknown id adds nothing."""
+        """What `token_id` adds in the middle of a text. That may be part of a character; an unknown id adds nothing."""
         if token_id in self.added:
             return self.added[token_id].encode()
         return self._decode(self._piece(token_id) or "") if 0 <= token_id < self.size else b""
@@ -138,7 +146,7 @@ def _piece_decoder(decoder: Any) -> Callable[[str], bytes]:
     replacements += [
         (step["pattern"]["String"], step["content"]) for step in steps if "String" in step.get("pattern", ())
     ]
-    return _replacing(replacements, "ByteFallback" in kinds)
+    return _replacing(replacements, has_fallback="ByteFallback" in kinds)
 
 
 def _replacing(replacements: list[tuple[str, str]], has_fallback: bool) -> Callable[[str], bytes]:
