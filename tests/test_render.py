@@ -76,6 +76,7 @@ def test_writes_what_the_model_would(grammar, message, text):
     [
         ("qwen3", "<|im_start|>assistant\n<think>\n", "R\n</think>\n\nC"),
         ("qwen3_5", "<|im_start|>assistant\n", "<think>\nR\n</think>\n\nC"),
+        ("minicpmv", "<|im_start|>assistant\n<think>\n`", "R\n</think>\n\nC"),
         ("mistral", "[/INST]<think>", "R</think>C"),
         (
             "openai_gptoss",

@@ -9,11 +9,12 @@ from decimal import Decimal
 from typing import Any, NoReturn
 
 from ..errors import InvalidRequestError
+from ..message import Message
 
 
 @dataclass(frozen=True)
 class Number:
-    """Equal by value, but written as it was spelled."""
+    """A number that is equal by its `value`, but written as the `text` in which it was spelled."""
 
     value: Decimal
     text: str = field(compare=False)
@@ -21,6 +22,8 @@ class Number:
 
 @dataclass
 class InputCall:
+    """A call to write. Two are equal where their `name` and `arguments` are, whatever their `id` and `spelling`."""
+
     name: str
     arguments: dict[str, Any]
     id: str = field(default="", compare=False)
@@ -30,12 +33,15 @@ class InputCall:
 
 @dataclass
 class RenderInput:
+    """The parts of a message that are written, and that must read back: `reasoning`, `content` and `calls`."""
+
     reasoning: str = ""
     content: str = ""
     calls: list[InputCall] = field(default_factory=list)
 
 
 def refuse(cause: str) -> NoReturn:
+    """Raises the error for a message that cannot be written, with its `cause`."""
     raise InvalidRequestError(f"cannot render the message: {cause}", "message") from None
 
 
@@ -71,6 +77,16 @@ def read_message(given: Any) -> RenderInput:
     if not isinstance(calls, list | tuple):
         refuse("`tool_calls` must be a list")
     return RenderInput("".join(reasoning), _text(message, "content"), [_call(call, n) for n, call in enumerate(calls)])
+
+
+def read_output(message: Message) -> RenderInput:
+    """What the parser read in `message`, to compare with what was written."""
+    calls = []
+    for call in message.tool_calls:
+        arguments = read_arguments(call.arguments) if call.complete else None
+        # An incomplete call has no name here, and so equals no call that was given.
+        calls.append(InputCall("", {}) if arguments is None else InputCall(call.name, arguments))
+    return RenderInput(message.reasoning, message.content, calls)
 
 
 def _text(message: Mapping[str, Any], key: str) -> str:

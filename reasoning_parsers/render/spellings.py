@@ -1,4 +1,8 @@
-"""The ways to write calls in a format, the model's own first. Whether one reads back is for the caller to check."""
+"""The ways to write calls in a format, the model's own first. Whether one reads back is for the caller to check.
+
+Spellings are numbered in the order of the grammar's alternatives. For `"<v>" VALUE "</v>" | "<s>" STRING "</s>"`, the
+string `1` has spelling 0, `<v>1</v>`, and spelling 1, `<s>1</s>`. The number 1 has only the first.
+"""
 
 from __future__ import annotations
 
@@ -19,7 +23,7 @@ _TYPES = {str: "string", Number: "number", bool: "boolean", type(None): "null", 
 _JSON_WORDS = {True: "true", False: "false", None: "null"}
 
 
-def notate(value: Any, compact: bool = False, python: bool = False, quote: str = "") -> str:
+def notate(value: Any, *, compact: bool = False, python: bool = False, quote: str = "") -> str:
     """A value as JSON, as a Python literal, or in brace notation with `quote` around its strings."""
     space = "" if compact or quote else " "
 
@@ -33,7 +37,9 @@ def notate(value: Any, compact: bool = False, python: bool = False, quote: str =
             return "[" + f",{space}".join(map(write, value)) + "]"
         if isinstance(value, str):
             return f"{quote}{value}{quote}" if quote else quoted(value)
-        return value.text if isinstance(value, Number) else str(value) if python else _JSON_WORDS[value]
+        if isinstance(value, Number):
+            return value.text
+        return str(value) if python else _JSON_WORDS[value]
 
     return write(value)
 
@@ -44,16 +50,26 @@ class NoSpellingLeft(Exception):
 
 @dataclass(frozen=True)
 class Speller:
-    """One place among the calls of a wrapper. It takes expressions that have been through `as_written`."""
+    """One place among the calls of a wrapper. It takes expressions that have been through `as_written`.
+
+    Args:
+        notation: How the format writes values.
+        calls: The calls of the wrapper. The first is the one that is being written.
+        index: The index of that call in its turn.
+        may_be_bare: Whether a call may be written with no opener here.
+        key: The key of the argument that is being written, if one is.
+        value: The value of that argument.
+    """
 
     notation: Notation
-    calls: list[InputCall]  # the first is the one that is being written
-    index: int  # of that call in its turn
+    calls: list[InputCall]
+    index: int
     may_be_bare: bool
     key: str = ""
     value: Any = None
 
     def write(self, expr: Expr, number: int = 0) -> str:
+        """The spelling of `expr` that has this `number`. Past the last, it raises `NoSpellingLeft`."""
         for text in itertools.islice(self._spellings(expr), number, None):
             return text
         raise NoSpellingLeft
@@ -68,7 +84,8 @@ class Speller:
         elif isinstance(expr, Record):
             yield self._record(expr)
         elif isinstance(expr, Element):
-            yield from (self._element(expr, nested) for nested in (True, False))
+            yield self._as_children(expr)
+            yield self._as_text(expr)
         elif isinstance(expr, Repeat):
             yield from self._repeat(expr)
         elif isinstance(expr, Choice):
@@ -83,9 +100,11 @@ class Speller:
     def _repeat(self, expr: Repeat) -> Iterator[str]:
         item, call = expr.items[0], self.calls[0]
         if not expr.many:
-            yield from [""] * (not expr.written)
+            if not expr.written:
+                yield ""
             yield from self._spellings(item)
-            yield from [""] * (expr.written and not call.arguments and "KEY" in holes(item))
+            if expr.written and not call.arguments and "KEY" in holes(item):
+                yield ""
             return
         if has_call(item):
             parts = [replace(self, calls=[c], index=n).write(item) for n, c in enumerate(self.calls, self.index)]
@@ -109,18 +128,26 @@ class Speller:
         if name == "VALUE" or (name == "STRING" and isinstance(value, str)):
             text = value if isinstance(value, str) else notate(value)
             return [html.escape(text, quote=False) if name in self.notation.entities else text]
-        return [_TYPES[type(value)]] if name == "TYPE" else [""] * (name == "^" and self.may_be_bare)
+        if name == "TYPE":
+            return [_TYPES[type(value)]]
+        return [""] if name == "^" and self.may_be_bare else []
 
     def _record(self, record: Record) -> str:
         call = self.calls[0]
         values = {"NAME": call.name, "ID": call.id, "ARGS": call.arguments}
         members = zip(record.keys, record.items, strict=True)
-        return notate({keys[0]: values[hole] for keys, item in members for hole in holes(item)}, record.compact)
+        return notate({keys[0]: values[hole] for keys, item in members for hole in holes(item)}, compact=record.compact)
 
-    def _element(self, element: Element, nested: bool) -> str:
-        """A list or an object is child elements, or failing that JSON text."""
-        value, (opener, closer) = self.value, map(self.write, element.items)
-        if not (nested and isinstance(value, dict | list)):
-            return opener + self._hole("VALUE")[0] + closer
+    def _as_children(self, element: Element) -> str:
+        """A list or an object as child elements, and any other value as text."""
+        value = self.value
+        if not isinstance(value, dict | list):
+            return self._as_text(element)
+        opener, closer = map(self.write, element.items)
         children = value.items() if isinstance(value, dict) else [(self.notation.item, item) for item in value]
-        return opener + "".join([replace(self, key=k, value=v)._element(element, True) for k, v in children]) + closer
+        parts = [replace(self, key=key, value=child)._as_children(element) for key, child in children]
+        return opener + "".join(parts) + closer
+
+    def _as_text(self, element: Element) -> str:
+        opener, closer = map(self.write, element.items)
+        return opener + self._hole("VALUE")[0] + closer

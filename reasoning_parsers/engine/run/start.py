@@ -8,6 +8,7 @@ from typing import Any
 
 from ...grammar.format import Block, Format
 from ..compile.machine import Machine
+from ..compile.reasoning import default_thought
 from .end_tokens import visible_end
 from .stream import Stream
 
@@ -31,11 +32,12 @@ class TurnStart:
     @classmethod
     def of(cls, stream: Stream, prompt_tail: str | None) -> TurnStart:
         machine = stream.machine
+        otherwise = default_thought(machine.format) if stream.place.reasoning else None  # in a verbatim span
         return cls(
             format=machine.format,
             reads_calls=machine.parses_calls,
             prompt_tail=prompt_tail,
-            thought=next((block for block, state in machine.thoughts.items() if state is stream.place), None),
+            thought=next((block for block, state in machine.thoughts.items() if state is stream.place), otherwise),
             reasoning_is_over=stream.decided,
             has_content=stream.content.visible,
             in_message=not stream.place.reasoning and stream.place is not machine.content,
