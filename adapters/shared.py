@@ -1,4 +1,14 @@
-"""What the adapters of the servers share: our names there, the user's own plugins, and cut-off calls."""
+"""What the adapters of the servers share: our names there, incomplete calls, and the order of a delta's parts.
+
+It imports no host. A host is assumed to have no field for `complete` or `problems`, and to send what it is given in a
+fixed order: reasoning, content, calls. So a chunk in which text follows a call has to be given to it in two segments:
+
+>>> parser = parser_factory(None, "rp_hermes")()
+>>> for segment in read_chunk(parser, '<tool_call>{"name": "f", "arguments": {}}</tool_call>Done.'):
+...     print(repr(segment.content), segment.calls)
+'' [(0, 'f', '{}')]
+'Done.' []
+"""
 
 from __future__ import annotations
 
@@ -6,39 +16,44 @@ import functools
 import json
 import logging
 import os
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
-from reasoning_parsers import Parser, ParserManager, PluginError, ToolCall
+from reasoning_parsers import Delta, Message, Parser, ParserManager, PluginError, ToolCall, ToolCallDelta
+from reasoning_parsers.grammar.files import name_key
 
 PREFIX = "rp_"  # a server's registry lets a plugin replace a built-in of the same name, silently
 PLUGINS_VARIABLE = "REASONING_PARSERS_PLUGINS"
 
+_STEP = re.compile(r" ?\w+|.", re.DOTALL)  # too short to hold both the start of a call and text after it
 _logger = logging.getLogger(__name__)
+_problem_logger = logging.getLogger("reasoning_parsers.adapters.stages")  # users' logging settings name it
 
 
-def _key(name: str) -> str:
-    return name.lower().replace("-", "_")
+# Names and plugins
 
 
 @functools.cache
 def load_plugins() -> dict[str, PluginError]:
     """Loads the user's plugins, once. A broken one is logged, and its error is kept under its file's name."""
     broken = {}
-    for plugin in filter(None, map(str.strip, os.environ.get(PLUGINS_VARIABLE, "").split(os.pathsep))):
+    listed = os.environ.get(PLUGINS_VARIABLE, "").split(os.pathsep)
+    for plugin in filter(None, map(str.strip, listed)):
         try:
             ParserManager.import_plugin(plugin)
         except PluginError as error:
             _logger.error("%s: %s", PLUGINS_VARIABLE, error)
-            broken[_key(Path(plugin).stem)] = error
+            broken[name_key(Path(plugin).stem)] = error
     return broken
 
 
 def offered_names(kind: Literal["reasoning", "tool"]) -> list[str]:
-    """The prefixed names for a server's registry, which matches exactly, so in each likely spelling."""
-    names = [*load_plugins(), *ParserManager.list_registered(kind)]
-    spellings = {spelling for name in names for spelling in (name, _key(name), _key(name).replace("_", "-"))}
+    """The prefixed names of this `kind` for a server's registry, which matches exactly, so in each likely spelling."""
+    spellings: set[str] = set()
+    for name in [*load_plugins(), *ParserManager.list_registered(kind)]:
+        spellings.update((name, name_key(name), name_key(name).replace("_", "-")))
     return sorted(PREFIX + spelling for spelling in spellings)
 
 
@@ -50,17 +65,144 @@ def parser_factory(reasoning_name: str | None, tool_name: str | None) -> Callabl
         return ParserManager.get_parser(reasoning, tool)
     except KeyError:
         for name in filter(None, (reasoning, tool)):
-            if _key(name) in broken:
-                raise broken[_key(name)] from None
+            if name_key(name) in broken:
+                raise broken[name_key(name)] from None
         raise
 
 
+def is_ours(parser: object) -> bool:
+    """Whether a host's `parser`, a class or an instance, is one that an adapter registered."""
+    return hasattr(parser, "rp_name")
+
+
+# Incomplete calls
+
+
 def invalidating_suffix(call: ToolCall) -> str:
-    """No host has a field for `complete`, so such a call's arguments must not parse. Clients read none as `{}`."""
+    """What keeps the arguments of an incomplete `call` from parsing, so that no client runs it."""
     if call.complete:
         return ""
     try:
-        json.loads(call.arguments.strip() or "{}")
+        json.loads(call.arguments.strip() or "{}")  # clients read no arguments as an empty object
     except (ValueError, RecursionError):
         return ""
     return "{"
+
+
+def calls_to_send(message: Message) -> list[ToolCall]:
+    """The calls of a whole `message`, each with its invalidating suffix."""
+    return [
+        ToolCall(call.id, call.name, call.arguments + invalidating_suffix(call), call.complete)
+        for call in message.tool_calls
+    ]
+
+
+def invalidating_delta(message: Message) -> Delta:
+    """The invalidating suffixes of a streamed `message`, to be sent after its last delta."""
+    suffixes = map(invalidating_suffix, message.tool_calls)
+    return Delta(tool_calls=[ToolCallDelta(index, suffix) for index, suffix in enumerate(suffixes) if suffix])
+
+
+# Order in a delta
+
+
+def in_written_order(delta: Delta) -> Iterator[Delta]:
+    """The parts of `delta`, one field or call each: the rest of an open call, reasoning, content, and new calls.
+
+    That is the order in which the model wrote them, if the delta was made from too little text to hold both the start
+    of a call and text after it.
+    """
+    new_indices = {call.index for call in delta.tool_calls if call.name is not None}
+    for call in delta.tool_calls:
+        if call.index not in new_indices:
+            yield Delta(tool_calls=[call])
+    if delta.reasoning:
+        yield Delta(reasoning=delta.reasoning)
+    if delta.content:
+        yield Delta(content=delta.content)
+    for call in delta.tool_calls:
+        if call.index in new_indices:
+            yield Delta(tool_calls=[call])
+
+
+def joined(deltas: Iterable[Delta]) -> Delta:
+    """One delta for several `deltas`, with one entry for each call."""
+    reasoning, content = [], []
+    pieces_by_index: dict[int, list[ToolCallDelta]] = {}
+    for delta in deltas:
+        reasoning.append(delta.reasoning)
+        content.append(delta.content)
+        for call in delta.tool_calls:
+            pieces_by_index.setdefault(call.index, []).append(call)
+    calls = [
+        ToolCallDelta(index, "".join([piece.arguments for piece in pieces]), pieces[0].id, pieces[0].name)
+        for index, pieces in pieces_by_index.items()
+    ]
+    return Delta("".join(reasoning), "".join(content), calls)
+
+
+# For hosts that pass only text, from a reasoning parser on to a tool parser: SGLang and TensorRT-LLM
+
+
+class Segment(NamedTuple):
+    """Output whose parts were written in the order in which a host sends them.
+
+    Attributes:
+        reasoning: More reasoning.
+        content: More content.
+        calls: For each call its index, its name the first time, and more of its arguments.
+        incomplete: The indices of the calls that must not be run. They are known when the output has ended.
+    """
+
+    reasoning: str = ""
+    content: str = ""
+    calls: Sequence[tuple[int, str | None, str]] = ()
+    incomplete: Sequence[int] = ()
+
+
+def read_whole(parser: Parser, text: str) -> Segment:
+    """Reads `text` as a whole output, and logs its problems."""
+    message = parser.parse(text)
+    _log_problems(message)
+    calls = [(index, call.name, call.arguments) for index, call in enumerate(calls_to_send(message))]
+    return Segment(message.reasoning, message.content, calls, _incomplete_indices(message))
+
+
+def read_chunk(parser: Parser, text: str) -> list[Segment]:
+    """Reads `text` as the next chunk of the stream. It is fed in steps, so that each delta has a known order."""
+    return _segments(map(parser.parse_delta, _STEP.findall(text)))
+
+
+def read_end(parser: Parser) -> list[Segment]:
+    """Ends the stream of `parser`, and logs its problems."""
+    segments = _segments([parser.finish()])
+    message = parser.message
+    _log_problems(message)
+    if incomplete := _incomplete_indices(message):
+        segments.append(_segment(invalidating_delta(message), incomplete))
+    return segments
+
+
+def _segments(deltas: Iterable[Delta]) -> list[Segment]:
+    """As few segments as keep text and calls in order: a new one begins where text follows a call."""
+    groups: list[list[Delta]] = []
+    for delta in filter(None, deltas):
+        for part in in_written_order(delta):
+            if not groups or (groups[-1][-1].tool_calls and not part.tool_calls):
+                groups.append([])
+            groups[-1].append(part)
+    return [_segment(joined(group)) for group in groups]
+
+
+def _segment(delta: Delta, incomplete: Sequence[int] = ()) -> Segment:
+    calls = [(call.index, call.name, call.arguments) for call in delta.tool_calls]
+    return Segment(delta.reasoning, delta.content, calls, incomplete)
+
+
+def _incomplete_indices(message: Message) -> list[int]:
+    return [index for index, call in enumerate(message.tool_calls) if not call.complete]
+
+
+def _log_problems(message: Message) -> None:
+    for problem in message.problems:
+        _problem_logger.warning("%s: %s", problem.code, problem.message)

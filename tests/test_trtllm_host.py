@@ -61,8 +61,9 @@ def host(monkeypatch):
             monkeypatch.setitem(sys.modules, name, ModuleType(name))
         vars(sys.modules[name]).update(members)
     yield host
-    sys.modules.pop("reasoning_parsers.adapters.trtllm.parsers", None)
-    vars(trtllm).pop("parsers", None)
+    for module in ("parsers", "patches"):  # they hold on to this test's stand-ins
+        sys.modules.pop(f"{trtllm.__name__}.{module}", None)
+        vars(trtllm).pop(module, None)
 
 
 def launcher():

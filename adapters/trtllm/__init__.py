@@ -1,80 +1,113 @@
-"""TensorRT-LLM: its reasoning parser interface, which needs no TensorRT-LLM, and the way into its server."""
+"""TensorRT-LLM: its reasoning parser interface, which needs no TensorRT-LLM, and the way into its server.
+
+Some of TensorRT-LLM's keys mean something else than our names of the same spelling. Each of those has a file in
+`grammars/`, beside this one. Only `ReasoningParserFactory` reads them: they are no parser names.
+"""
 
 from __future__ import annotations
 
 import functools
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from reasoning_parsers import Grammar, Parser, ParserManager
+from reasoning_parsers.grammar.files import name_key
 
-_NO_CUT = 'thought = "<think>" REASONING "</think>"'
-_OPENS_ITS_OWN = "%starts outside\n%switch"
-_OFF_UNLESS_ON = f"{_NO_CUT}\n%starts outside\n%unsplit\n%unsplit no if thinking\n%unsplit no if enable_thinking"
-# The keys that mean something else in TensorRT-LLM than our names of the same spelling.
-_MEANINGS = {
-    "deepseek_v4": f"use deepseek_v4\n{_OFF_UNLESS_ON}",
-    "deepseek_v41": f"use deepseek_v41\n{_OFF_UNLESS_ON}",
-    "gemma4": 'use gemma4\nthought = "<|channel>" REASONING ("<channel|>" | &calls)',
-    "glm45": f"use glm47\n{_OPENS_ITS_OWN}",
-    "kimi_k2": f"use kimi_k2\n{_OPENS_ITS_OWN}",
-    "minimax_m2_append_think": "use minimax_m2",
-    "minimax_m3": "use minimax_m3\n%starts inside if enable_thinking\n%starts outside if enable_thinking = false",
-    "qwen3": f"use qwen3\n{_OPENS_ITS_OWN}",
-    "qwen3_5": f"use qwen3_5\n{_NO_CUT}\n%switch",
-}
 # With no tool parser a call's opener is content, but these keys drop one that ends the output.
 _DROPPED_AT_THE_END = dict.fromkeys(("kimi_k2", "kimi_k25"), "<|tool_calls_section_begin|>")
 
 
 @functools.cache
-def _meaning(key: str) -> Grammar:
-    return Grammar(_MEANINGS[key], f"<{key}>")
+def _grammar_files() -> dict[str, Path]:
+    return {path.stem: path for path in Path(__file__).with_name("grammars").glob("*.grammar")}
+
+
+@functools.cache
+def _grammar_of(key: str) -> Grammar:
+    return Grammar.load(_grammar_files()[key])
 
 
 @dataclass(slots=True)
 class ReasoningParserResult:
+    """What a whole output holds, or what a piece of a stream adds.
+
+    Attributes:
+        content: The text outside reasoning.
+        reasoning_content: The reasoning.
+    """
+
     content: str = ""
     reasoning_content: str = ""
 
 
-class _ReasoningParser:
+class StandaloneReasoningParser:
+    """One request's parser, as `ReasoningParserFactory` makes it.
+
+    Args:
+        parser: The parser that splits the output.
+        dropped: A marker that is left out where it ends the content, or "".
+    """
+
     def __init__(self, parser: Parser, dropped: str) -> None:
-        self._parser, self._dropped, self._held = parser, dropped, ""
+        self._parser = parser
+        self._dropped = dropped
+        self._withheld = ""
 
     def parse(self, text: str) -> ReasoningParserResult:
+        """Splits `text`, a whole output."""
         message = self._parser.parse(text)
         return ReasoningParserResult(message.content.removesuffix(self._dropped), message.reasoning)
 
     def parse_delta(self, delta_text: str) -> ReasoningParserResult:
+        """Reads `delta_text`, the next piece of the output, and returns what is now certain."""
         delta = self._parser.parse_delta(delta_text)
-        content = self._held + delta.content
-        start = content.rfind(self._dropped[0]) if self._dropped else -1
-        self._held = content[start:] if start >= 0 and self._dropped.startswith(content[start:]) else ""
-        return ReasoningParserResult(content.removesuffix(self._held), delta.reasoning)
+        content = self._withheld + delta.content
+        self._withheld = self._droppable_end(content)
+        return ReasoningParserResult(content.removesuffix(self._withheld), delta.reasoning)
 
     def finish(self) -> ReasoningParserResult:
+        """Ends the stream, and returns what was withheld."""
         delta = self._parser.finish()
-        content, self._held = self._held + delta.content, ""
+        content = self._withheld + delta.content
+        self._withheld = ""
         return ReasoningParserResult(content.removesuffix(self._dropped), delta.reasoning)
+
+    def _droppable_end(self, content: str) -> str:
+        """The end of `content`, where it is the dropped marker or the start of it."""
+        if not self._dropped:
+            return ""
+        start = content.rfind(self._dropped[0])
+        if start >= 0 and self._dropped.startswith(content[start:]):
+            return content[start:]
+        return ""
 
 
 class ReasoningParserFactory:
+    """TensorRT-LLM's way from a key to a reasoning parser."""
+
     @staticmethod
-    def create_reasoning_parser(name: str, chat_template_kwargs: Mapping[str, Any] | None = None) -> _ReasoningParser:
-        """A parser for one request. `name` is one of TensorRT-LLM's keys, or any reasoning parser's name."""
-        key = name.lower().replace("-", "_")
-        make = ParserManager.get_parser(_meaning(key) if key in _MEANINGS else name)
+    def create_reasoning_parser(
+        name: str, chat_template_kwargs: Mapping[str, Any] | None = None
+    ) -> StandaloneReasoningParser:
+        """A parser for one request.
+
+        Args:
+            name: One of TensorRT-LLM's keys, or any reasoning parser's name.
+            chat_template_kwargs: The request's, which may switch thinking on or off.
+        """
+        key = name_key(name)
+        make = ParserManager.get_parser(_grammar_of(key) if key in _grammar_files() else name)
         parser = make(chat_template_kwargs=chat_template_kwargs, whitespace="keep", interleaved=True)
-        return _ReasoningParser(parser, _DROPPED_AT_THE_END.get(key, ""))
+        return StandaloneReasoningParser(parser, _DROPPED_AT_THE_END.get(key, ""))
 
 
 def register() -> None:
     """Puts our `rp_` names in the factories of an installed TensorRT-LLM."""
-    from . import parsers
+    from .patches import add_to_factories
 
-    parsers.register()
+    add_to_factories()
 
 
 def _serve() -> None:

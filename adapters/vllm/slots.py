@@ -1,4 +1,10 @@
-"""Our parsers in vLLM's two slots: the gate, forced calls, and parsing beside a parser of vLLM's own."""
+"""Our parsers in vLLM's two slots: the gate, forced calls, and parsing beside a parser of vLLM's own.
+
+The methods are those of vLLM's `ReasoningParser` and `ToolParser`, and each hands its work to a `RequestParser`. With
+`--reasoning-parser rp_qwen3 --tool-call-parser hermes`, vLLM feeds `ReasoningSlot` until it confirms the end of
+reasoning, and its own tool parser from then on. Where both names are ours, `unified` parses instead, and gives both
+slots its `RequestParser`.
+"""
 
 from __future__ import annotations
 
@@ -23,11 +29,13 @@ from .request_parser import RequestParser, bad_request, to_vllm
 
 @functools.cache
 def slot_class(kind: str, name: str) -> type:
-    base, names = (ReasoningSlot, (name, None)) if kind == "reasoning" else (ToolSlot, (None, name))
-    return type(name, (base,), {"rp_name": name, "make": staticmethod(shared.parser_factory(*names))})
+    """The class for the prefixed `name` in the slot of this `kind`, "reasoning" or "tool"."""
+    if kind == "reasoning":
+        return type(name, (ReasoningSlot,), {"rp_name": name, "make": staticmethod(shared.parser_factory(name, None))})
+    return type(name, (ToolSlot,), {"rp_name": name, "make": staticmethod(shared.parser_factory(None, name))})
 
 
-class _Unseen(Sequence[int]):
+class _UnseenTokens(Sequence[int]):
     """Stands for the earlier tokens, which vLLM's fast path does not pass, and notes whether they were wanted."""
 
     wanted = False
@@ -42,63 +50,86 @@ class _Unseen(Sequence[int]):
 
 
 class ReasoningSlot(ReasoningParser):
+    """The base of each reasoning name's class.
+
+    Args:
+        tokenizer: The model's tokenizer.
+        *args: Passed on to vLLM's class.
+        **kwargs: Passed on too. `chat_template_kwargs` is read here.
+    """
+
     engine_based_streaming = True  # vLLM then passes deltas alone, and calls finish_streaming
     make: Callable[..., Parser]
 
     def __init__(self, tokenizer: Any, *args: Any, **kwargs: Any) -> None:
         super().__init__(tokenizer, *args, **kwargs)
-        self.turn = RequestParser(self.make, tokenizer, kwargs.get("chat_template_kwargs"))
-        self._ids: list[int] = []
-        self._answering = False
+        self.request_parser = RequestParser(self.make, tokenizer, kwargs.get("chat_template_kwargs"))
+        self._streamed_ids: list[int] = []
+        self._content_has_begun = False
 
     @functools.cached_property
     def _gate(self) -> Parser:
-        return self.turn.parser()
+        return self.request_parser.parser()
 
     @property
     def reasoning_start_str(self) -> str | None:
+        """The reasoning opener."""
         return self._gate.reasoning_start_str
 
     @property
     def reasoning_end_str(self) -> str | None:
+        """The reasoning closer."""
         return self._gate.reasoning_end_str
 
     @property
     def implicit_reasoning_end_token_ids(self) -> frozenset[int]:
+        """The tokens that by themselves end reasoning by opening a call."""
         return self._gate.implicit_reasoning_end_token_ids
 
     def is_reasoning_end(self, input_ids: Sequence[int]) -> bool:
-        """vLLM asks this of the prompt."""
-        return self.turn.parser(input_ids).is_reasoning_end(input_ids)
+        """Whether `input_ids` leave the turn past its reasoning. vLLM asks this of the prompt."""
+        return self.request_parser.parser(input_ids).is_reasoning_end(input_ids)
 
     def find_reasoning_end(self, token_ids: Sequence[int]) -> ReasoningEnd | None:
-        """None, for vLLM to ask again with the history, only where a token could complete a marker of several."""
-        earlier, gate = _Unseen(), self._gate
+        """Where `token_ids`, the newest tokens, end reasoning.
+
+        It is `None`, for vLLM to ask again with the history, only where a token could complete a marker of several.
+        """
+        gate = self._gate
+        earlier = _UnseenTokens()
         offset, implicit = gate.find_reasoning_end(token_ids, earlier)
         if earlier.wanted:
-            alone = gate.reasoning_end_token_ids | gate.implicit_reasoning_end_token_ids
-            if offset == len(token_ids) or token_ids[offset] not in alone:
+            whole_markers = gate.reasoning_end_token_ids | gate.implicit_reasoning_end_token_ids
+            if offset == len(token_ids) or token_ids[offset] not in whole_markers:
                 return None
         return ReasoningEnd(offset, implicit)
 
     def is_reasoning_end_streaming(self, input_ids: Sequence[int], delta_ids: Iterable[int]) -> bool:
-        """A call's opener does not count here: vLLM would not show it to the grammar, which would demand another."""
+        """Whether `delta_ids`, with which `input_ids` ends, close reasoning.
+
+        A call's opener does not count here: vLLM would not show it to the grammar, which would demand another.
+        """
         new = tuple(delta_ids)
         if not self._gate.is_reasoning_end_streaming(input_ids, new):
             return False
         return not self._gate.find_reasoning_end(new, input_ids[: len(input_ids) - len(new)]).implicit
 
     def adjust_request(self, request: Any) -> Any:
-        return self.turn.adjust(request)
+        """Sets the detokenization of `request` so that markers reach the parser."""
+        return self.request_parser.adjust(request)
 
     def set_prompt_token_ids(self, prompt_token_ids: Sequence[int]) -> None:
-        self.turn.prompt = prompt_token_ids
+        """Keeps `prompt_token_ids`, which say where the turn starts."""
+        self.request_parser.prompt = prompt_token_ids
 
     def count_reasoning_tokens(self, token_ids: Sequence[int]) -> int:
-        return self.turn.count_reasoning_tokens(token_ids)
+        """How many of the output's `token_ids` are reasoning."""
+        return self.request_parser.count_reasoning_tokens(token_ids)
 
     def extract_reasoning(self, model_output: str, request: Any) -> tuple[str | None, str | None]:
-        return self.turn.parse(model_output)[:2]
+        """The reasoning and the content of `model_output`. The `request` is not read."""
+        reasoning, content, _ = self.request_parser.parse(model_output)
+        return reasoning, content
 
     def extract_reasoning_streaming(
         self,
@@ -109,23 +140,37 @@ class ReasoningSlot(ReasoningParser):
         current_token_ids: Sequence[int],
         delta_token_ids: Sequence[int],
     ) -> DeltaMessage | None:
-        self._ids += delta_token_ids
-        delta = self.turn.feed(delta_text, delta_token_ids)
-        self._answering = self._answering or bool(delta.content)
+        """What `delta_text` and `delta_token_ids` add. The other arguments are not read."""
+        self._streamed_ids += delta_token_ids
+        delta = self.request_parser.feed(delta_text, delta_token_ids)
+        if delta.content:
+            self._content_has_begun = True
         return to_vllm(delta)
 
     def has_engine_confirmed_reasoning_end(self) -> bool:
-        return self._answering
+        """Whether vLLM should hand the stream over to the tool slot."""
+        return self._content_has_begun
 
     def extract_content_ids(self, input_ids: list[int]) -> list[int]:
-        """At the hand-over vLLM passes the last delta's ids, but the content may have been withheld for longer."""
-        return self.turn.parser().extract_content_ids(self._ids or input_ids)
+        """The ids that follow reasoning, in the stream so far or else in `input_ids`.
+
+        At the hand-over vLLM passes the last delta's ids, but the content may have been withheld for longer.
+        """
+        return self.request_parser.parser().extract_content_ids(self._streamed_ids or input_ids)
 
     def finish_streaming(self) -> DeltaMessage | None:
-        return to_vllm(self.turn.finish())
+        """Ends the stream, and returns what was withheld."""
+        return to_vllm(self.request_parser.finish())
 
 
 class ToolSlot(ToolParser):
+    """The base of each tool name's class.
+
+    Args:
+        tokenizer: The model's tokenizer.
+        tools: Passed on to vLLM's class. The tools that count are each request's.
+    """
+
     engine_based_streaming = True
     supports_required_and_named = False  # else vLLM forces bare JSON and parses that itself
     structural_tag_model = "reasoning_parsers"  # with any name here, vLLM asks get_structural_tag
@@ -133,34 +178,45 @@ class ToolSlot(ToolParser):
 
     def __init__(self, tokenizer: Any, tools: Any = None) -> None:
         super().__init__(tokenizer, tools)
-        self.turn = RequestParser(self.make, tokenizer, reads_calls=True)
+        self.request_parser = RequestParser(self.make, tokenizer, reads_calls=True)
 
-    def _turn_of(self, request: Any) -> RequestParser:
-        turn = self.turn
-        turn.request = request
-        if turn.chat_template_kwargs is None:  # vLLM gives this slot none
-            turn.chat_template_kwargs = request.chat_template_kwargs
-        return turn
+    def _parser_for(self, request: Any) -> RequestParser:
+        parser = self.request_parser
+        parser.request = request
+        if parser.chat_template_kwargs is None:  # vLLM gives this slot none
+            parser.chat_template_kwargs = request.chat_template_kwargs
+        return parser
 
     def adjust_request(self, request: Any) -> Any:
-        return self._turn_of(request).adjust(request)
+        """Sets the detokenization of `request` so that markers reach the parser."""
+        return self._parser_for(request).adjust(request)
 
     def get_structural_tag(self, request: Any, *, reasoning: bool = False, strict_level: Any = None) -> Any:
+        """The constraint that holds calls to the tools, or `None`.
+
+        Args:
+            request: vLLM's request, with its tools and `tool_choice`.
+            reasoning: Ignored, since vLLM's gate leaves reasoning free.
+            strict_level: At `PARAMETER`, a schema that cannot be enforced is refused even if no tool is strict.
+        """
         if not envs.VLLM_ENFORCE_STRICT_TOOL_CALLING:
             return None
-        parser = self._turn_of(request).parser()
+        parser = self._parser_for(request).parser()
         try:
-            params = parser.tool_constraint("xgrammar", request.parallel_tool_calls is not False)
+            params = parser.tool_constraint("xgrammar", parallel_tool_calls=request.parallel_tool_calls is not False)
         except InvalidRequestError as error:
             strict = any(getattr(getattr(tool, "function", tool), "strict", None) for tool in request.tools)
             if request.tool_choice == "auto" and not strict and strict_level != ToolStrictLevel.PARAMETER:
                 return None  # nobody asked for the schemas to be enforced, and vLLM drops surplus calls itself
             raise bad_request(error) from error
         tag = params and params.structural_tag
-        return StructuralTag.model_validate(json.loads(tag) if isinstance(tag, str) else tag) if tag else None
+        if not tag:
+            return None
+        return StructuralTag.model_validate(json.loads(tag) if isinstance(tag, str) else tag)
 
     def extract_tool_calls(self, model_output: str, request: Any) -> ExtractedToolCallInformation:
-        _, content, functions = self._turn_of(request).parse(model_output)
+        """The content and the calls of `model_output`, under the tools of `request`."""
+        _, content, functions = self._parser_for(request).parse(model_output)
         calls = [ToolCall(id=function.id or "", function=function) for function in functions]
         return ExtractedToolCallInformation(tools_called=bool(calls), tool_calls=calls, content=content)
 
@@ -174,8 +230,12 @@ class ToolSlot(ToolParser):
         delta_token_ids: Sequence[int],
         request: Any,
     ) -> DeltaMessage | None:
-        """By text alone: the ids that another parser hands over need not be those of its text."""
-        return to_vllm(self._turn_of(request).feed(delta_text))
+        """What `delta_text` adds, under the tools of `request`.
+
+        The other arguments are not read: the ids that another parser hands over need not be those of its text.
+        """
+        return to_vllm(self._parser_for(request).feed(delta_text))
 
     def finish_streaming(self) -> DeltaMessage | None:
-        return to_vllm(self.turn.finish())
+        """Ends the stream, and returns what was withheld."""
+        return to_vllm(self.request_parser.finish())

@@ -1,8 +1,15 @@
-"""One `Parser` for both of vLLM's slots, where neither holds a parser of vLLM's own."""
+"""One `Parser` for both of vLLM's slots, where neither holds a parser of vLLM's own.
+
+vLLM would run the reasoning slot until reasoning ends and then the tool slot. Here one parser reads the whole turn, and
+the slots only serve the gate and forced calls. vLLM is assumed to make one instance for each choice of a request.
+
+A chat stream gets one delta for each chunk. A Responses stream is a sequence of items, so its delta also keeps its
+parts in order: a chunk that holds a call, `Done.` and a second call gives three items in that order, where vLLM would
+put the text first.
+"""
 
 from __future__ import annotations
 
-import functools
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -14,33 +21,35 @@ from vllm.parser.abstract_parser import DelegatingParser as TwoSlots
 from reasoning_parsers import DelegatingParser, Delta, Parser
 
 from .. import shared
-from .request_parser import RequestParser, joined, logger, to_vllm
+from ..shared import in_written_order, joined
+from .patches import wrap_split_delta
+from .request_parser import RequestParser, logger, to_vllm
 
 
 def unify(composed: Any) -> Any:
-    """Takes over the parsing of the class that vLLM has composed from our slots."""
+    """A subclass of `composed`, the class that vLLM has made from our slots, that takes over its parsing."""
     if composed.parse_delta is not TwoSlots.parse_delta:
         logger.warning("vLLM parses this model's output with %s, whichever parsers are named.", composed.__name__)
         return composed
     names = (getattr(slot, "rp_name", None) for slot in (composed.reasoning_parser_cls, composed.tool_parser_cls))
-    return type("UnifiedParser", (_Unified, composed), {"make": staticmethod(shared.parser_factory(*names))})
+    return type("UnifiedParser", (_UnifiedParser, composed), {"make": staticmethod(shared.parser_factory(*names))})
 
 
-class _Unified(TwoSlots):
+class _UnifiedParser(TwoSlots):
     always_adjust_request = True
     make: Callable[..., Parser]
-    _open_call: int | None = None  # of a Responses stream
+    _open_call: int | None = None  # the index of the call that is the last item of a Responses stream
 
     def __init__(self, tokenizer: Any, tools: Any = None, *args: Any, **kwargs: Any) -> None:
         super().__init__(tokenizer, tools, *args, **kwargs)
-        self._turn = RequestParser(
-            self.make, tokenizer, kwargs.get("chat_template_kwargs"), self.tool_parser is not None
+        self._request_parser = RequestParser(
+            self.make, tokenizer, kwargs.get("chat_template_kwargs"), reads_calls=self.tool_parser is not None
         )
         for slot in filter(None, (self.reasoning_parser, self.tool_parser)):
-            slot.turn = self._turn
+            slot.request_parser = self._request_parser
 
     def set_prompt_token_ids(self, prompt_token_ids: Sequence[int]) -> None:
-        self._turn.prompt = prompt_token_ids
+        self._request_parser.prompt = prompt_token_ids
 
     def parse(
         self,
@@ -49,8 +58,8 @@ class _Unified(TwoSlots):
         enable_auto_tools: bool = False,
         model_output_token_ids: Sequence[int] = (),
     ) -> tuple[str | None, str | None, list[FunctionCall] | None]:
-        self._turn.request = request
-        return self._turn.parse(model_output, model_output_token_ids)
+        self._request_parser.request = request
+        return self._request_parser.parse(model_output, model_output_token_ids)
 
     def parse_delta(
         self,
@@ -61,64 +70,58 @@ class _Unified(TwoSlots):
         *,
         finished: bool,
     ) -> DeltaMessage | None:
-        turn = self._turn
-        if turn.stream is None:
-            turn.request, turn.prompt = request, prompt_token_ids or turn.prompt
+        parser = self._request_parser
+        if parser.stream is None:
+            parser.request = request
+            parser.prompt = prompt_token_ids or parser.prompt
         if isinstance(request, ResponsesRequest):
-            return self._in_order(delta_text, delta_token_ids, finished)
-        delta = turn.feed(delta_text, delta_token_ids)
+            deltas = self._feed_in_steps(delta_text, delta_token_ids)
+            if finished:
+                deltas.append(parser.finish())
+            return self._ordered_message(deltas)
+        delta = parser.feed(delta_text, delta_token_ids)
         if finished:
-            delta = joined([delta, turn.finish()])
-        return to_vllm(delta if request.include_reasoning else Delta("", delta.content, delta.tool_calls))
+            delta = joined([delta, parser.finish()])
+        if not request.include_reasoning:
+            delta = Delta(content=delta.content, tool_calls=delta.tool_calls)
+        return to_vllm(delta)
 
-    def _in_order(self, text: str, token_ids: list[int], finished: bool) -> DeltaMessage | None:
-        """A Responses stream is a sequence of items, while a delta has no inner order: so a chunk is read in steps."""
-        turn = self._turn
+    def _feed_in_steps(self, text: str, token_ids: list[int]) -> list[Delta]:
+        """Reads a chunk of several tokens character by character, so that each delta has a known order."""
+        parser = self._request_parser
         # A hand-written parser needs each text together with its ids.
-        steps = len(token_ids) > 1 and not isinstance(turn.open(), DelegatingParser)
-        deltas = [turn.feed("", token_ids), *map(turn.feed, text)] if steps else [turn.feed(text, token_ids)]
-        if finished:
-            deltas.append(turn.finish())
-        items = (item for delta in deltas for item in self._items(delta))
-        parts = [joined(part for _, part in run) for _, run in itertools.groupby(items, key=lambda item: item[0])]
+        if len(token_ids) <= 1 or isinstance(parser.open(), DelegatingParser):
+            return [parser.feed(text, token_ids)]
+        return [parser.feed("", token_ids), *map(parser.feed, text)]
+
+    def _ordered_message(self, deltas: list[Delta]) -> DeltaMessage | None:
+        parts = [joined(run) for _, run in itertools.groupby(self._parts_to_send(deltas), key=_item_of)]
         message = to_vllm(joined(parts), _OrderedDelta)
         if isinstance(message, _OrderedDelta):
-            _split_in_order()
+            wrap_split_delta(_OrderedDelta)
             message._parts = [piece for part in parts if (piece := to_vllm(part))]
         return message
 
-    def _items(self, delta: Delta) -> Iterator[tuple[int | str, Delta]]:
-        """Each piece with the item that it belongs to. vLLM cannot add to a call once another item has begun."""
-        for call in delta.tool_calls:
-            if call.index == self._open_call:
-                yield call.index, Delta(tool_calls=[call])
-        if delta.reasoning and self._turn.request.include_reasoning:
-            self._open_call = None
-            yield "reasoning", Delta(reasoning=delta.reasoning)
-        if delta.content:
-            self._open_call = None
-            yield "content", Delta(content=delta.content)
-        for call in delta.tool_calls:
-            if call.name is not None:
-                self._open_call = call.index
-                yield call.index, Delta(tool_calls=[call])
+    def _parts_to_send(self, deltas: list[Delta]) -> Iterator[Delta]:
+        """The parts of the deltas in order, but for those that a Responses stream cannot take."""
+        for part in itertools.chain.from_iterable(map(in_written_order, deltas)):
+            if part.tool_calls:
+                [call] = part.tool_calls
+                if call.name is not None:
+                    self._open_call = call.index
+                if call.index == self._open_call:  # vLLM cannot add to a call once another item has begun
+                    yield part
+            elif part.content or self._request_parser.request.include_reasoning:
+                self._open_call = None
+                yield part
+
+
+def _item_of(part: Delta) -> int | str:
+    """Tells the items of a Responses stream apart: a call's index, or the name of a field."""
+    if part.tool_calls:
+        return part.tool_calls[0].index
+    return "reasoning" if part.reasoning else "content"
 
 
 class _OrderedDelta(DeltaMessage):
     _parts: list[DeltaMessage]
-
-
-@functools.cache
-def _split_in_order() -> None:
-    """vLLM splits a delta into reasoning, content and calls, in that order. Ours say their own."""
-    from vllm.entrypoints.openai.responses import serving
-
-    split = serving.split_delta
-
-    def split_delta(delta: DeltaMessage) -> Any:
-        if not isinstance(delta, _OrderedDelta):
-            return split(delta)
-        kept = {call.index for call in delta.tool_calls}  # parallel_tool_calls=false has removed the others
-        return [part for part in delta._parts if all(call.index in kept for call in part.tool_calls)]
-
-    serving.split_delta = split_delta

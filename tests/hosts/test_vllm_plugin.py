@@ -65,7 +65,7 @@ def fresh(tmp_path_factory):
 
 
 def test_the_entry_point_replaces_nothing_and_loads_no_parser(fresh):
-    assert (fresh["kept"], fresh["theirs"], fresh["loaded"]) == (True, "_Parser", [])
+    assert (fresh["kept"], fresh["theirs"], fresh["loaded"]) == (True, "_Parser", [f"{adapter.__name__}.patches"])
 
 
 def test_a_users_grammar_and_class_are_offered(fresh):
