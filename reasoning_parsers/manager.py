@@ -23,7 +23,9 @@ _Class = TypeVar("_Class", bound=type[ReasoningParser])
 def _listed(name: str | Sequence[str] | None) -> Sequence[str]:
     if not isinstance(name, str | list | tuple | None):
         raise TypeError(f"name must be a string, a list of strings or None, not {name!r}")
-    return [name] if isinstance(name, str) else name or ()
+    if isinstance(name, str):
+        return [name]
+    return name or ()
 
 
 def _checked(kind: Kind) -> Kind:
@@ -34,6 +36,8 @@ def _checked(kind: Kind) -> Kind:
 
 @dataclass(frozen=True)
 class _DelegatingFactory:
+    """The factory for a hand-written reasoning parser. Stored pickles name this class."""
+
     reasoning: type[ReasoningParser]
     tool: Selection
 
@@ -45,11 +49,18 @@ class _DelegatingFactory:
 
 
 class ParserManager:
+    """From the names in a server's flags to a factory of parsers, and the way to add names."""
+
     @staticmethod
     def get_parser(
         reasoning_parser_name: GrammarLike | None = None, tool_parser_name: GrammarLike | None = None
     ) -> Callable[..., Parser]:
-        """A factory that takes the arguments of `Parser` after the first. It can be pickled."""
+        """A factory that takes the arguments of `Parser` after the first. It can be pickled.
+
+        Args:
+            reasoning_parser_name: A name, a `.grammar` file or a `Grammar`. With `None`, no reasoning is split off.
+            tool_parser_name: The same for calls. With `None`, no calls are parsed.
+        """
         selection = select(reasoning_parser_name, tool_parser_name)
         if isinstance(selection.reasoning, type):
             return _DelegatingFactory(selection.reasoning, select(None, tool_parser_name))
@@ -57,7 +68,7 @@ class ParserManager:
 
     @staticmethod
     def list_registered(kind: Kind) -> list[str]:
-        """The names of the `"reasoning"` or the `"tool"` parsers, loaded yet or not."""
+        """The names of the parsers of this `kind`, `"reasoning"` or `"tool"`, loaded yet or not."""
         return list(registry.names(_checked(kind)))
 
     @staticmethod
@@ -68,14 +79,27 @@ class ParserManager:
         kind: Kind | None = None,
         force: bool = False,
     ) -> None:
-        """Names each half that a grammar or a file has, or the half `kind`. With no `name`, the file names itself."""
+        """Gives a grammar names.
+
+        Args:
+            grammar: A `Grammar`, or the path of its file.
+            name: One name or several. With `None`, the file names itself.
+            kind: The half to name, `"reasoning"` or `"tool"`. With `None`, each half that the grammar has.
+            force: Whether to replace what a name already stands for.
+        """
         loaded = grammar if isinstance(grammar, Grammar) else Grammar.load(grammar)
-        plugins.register_grammar(loaded, _listed(name), [_checked(kind)] if kind else registry.KINDS, force)
+        kinds = [_checked(kind)] if kind else registry.KINDS
+        plugins.register_grammar(loaded, _listed(name), kinds, force=force)
 
     @staticmethod
     def import_plugin(plugin: str | os.PathLike[str], force: bool = False) -> None:
-        """Loads a Python file, a module, a `.grammar` file or a folder of them."""
-        plugins.load(plugin, force)
+        """Loads a plugin, and registers its parsers.
+
+        Args:
+            plugin: A Python file, a module's name, a `.grammar` file or a folder of them.
+            force: Whether to replace what a name already stands for.
+        """
+        plugins.load(plugin, force=force)
 
 
 class ReasoningParserManager:
@@ -83,6 +107,7 @@ class ReasoningParserManager:
 
     @staticmethod
     def get_reasoning_parser(name: GrammarLike) -> type[ReasoningParser]:
+        """The class for `name`, which may also be a `.grammar` file or a `Grammar`."""
         entry = find(name, "reasoning")
         if isinstance(entry, type):
             return entry
@@ -91,6 +116,7 @@ class ReasoningParserManager:
 
     @staticmethod
     def list_registered() -> list[str]:
+        """The names of the reasoning parsers, loaded yet or not."""
         return ParserManager.list_registered("reasoning")
 
     @overload
@@ -103,22 +129,42 @@ class ReasoningParserManager:
 
     @staticmethod
     def register_module(name: str | Sequence[str] | None = None, force: bool = False, module: Any = None) -> Any:
-        """Registers the class `module`, or without it the class that it decorates. The default name is the class's."""
+        """Registers a `ReasoningParser` class, and returns it.
+
+        Args:
+            name: One name or several. The default is the class's name.
+            force: Whether to replace what a name already stands for.
+            module: The class. Without it, this returns a decorator.
+        """
         if not isinstance(force, bool):
             raise TypeError(f"force must be True or False, not {force!r}")
         names = _listed(name)
 
         def register(parser: _Class) -> _Class:
-            plugins.register_class(parser, names, force)
+            plugins.register_class(parser, names, force=force)
             return parser
 
         return register if module is None else register(module)
 
     @staticmethod
     def register_lazy_module(name: str, module_path: str, class_name: str, force: bool = False) -> None:
-        """Registers a class whose module is imported when the name is first asked for."""
-        registry.register([registry.Registration("reasoning", name, registry.Lazy(module_path, class_name), force)])
+        """Registers a class whose module is imported when the name is first asked for.
+
+        Args:
+            name: The parser's name.
+            module_path: The module's dotted name.
+            class_name: The class's name in that module.
+            force: Whether to replace what a name already stands for.
+        """
+        entry = registry.Lazy(module_path, class_name)
+        registry.register([registry.Registration("reasoning", name, entry, force=force)])
 
     @staticmethod
     def import_reasoning_parser(plugin_path: str | os.PathLike[str], force: bool = False) -> None:
-        plugins.load(plugin_path, force)
+        """vLLM's name for `ParserManager.import_plugin`.
+
+        Args:
+            plugin_path: A Python file, a module's name, a `.grammar` file or a folder of them.
+            force: Whether to replace what a name already stands for.
+        """
+        plugins.load(plugin_path, force=force)

@@ -4,28 +4,29 @@ from __future__ import annotations
 
 import copyreg
 import functools
-from typing import Any
+from typing import Any, cast
 
 from ..grammar.files import Grammar
 from .thinking import GrammarReasoningParser
 
 
-class _Generated(type):
+class _PicklableClass(type):
     """A class that is no module's attribute needs a metaclass to be pickled."""
 
 
 @functools.cache
-def adapter_class(grammar: Grammar | str) -> type:
-    """`grammar` is a name where only the tokenizer can settle it."""
+def adapter_class(grammar: Grammar | str) -> type[GrammarReasoningParser]:
+    """The class for `grammar`, which is a name where only the tokenizer can settle it."""
     family = grammar if isinstance(grammar, str) else grammar.name
     name = "".join(filter(str.isalnum, family.title())) + "ReasoningParser"
     members = {"_grammar": staticmethod(lambda: grammar), "_source": grammar, "__module__": __name__}
-    return _Generated(name, (GrammarReasoningParser,), members)
+    return cast(type[GrammarReasoningParser], _PicklableClass(name, (GrammarReasoningParser,), members))
 
 
 def _reduce(adapter: Any) -> Any:
-    is_subclass = "_source" not in vars(adapter)
-    return adapter.__qualname__ if is_subclass else (adapter_class, (adapter._source,))
+    if "_source" in vars(adapter):
+        return adapter_class, (adapter._source,)
+    return adapter.__qualname__  # a user's subclass, which is pickled by its name as any class is
 
 
-copyreg.pickle(_Generated, _reduce)
+copyreg.pickle(_PicklableClass, _reduce)

@@ -1,27 +1,68 @@
-"""Spans for a hand-written parser, which says what the fields are but not where they stand in the output."""
+"""Spans for a hand-written parser, which says what the fields are but not where they stand in the output.
+
+The fields are searched for in the output. They are assumed to be mostly copied from it, with content after reasoning.
+What a parser rewrote is not found, and counts as markup. For `<t>Hm.</t>Four.`, the fields `Hm.` and `Four.` give
+markup 0-3, reasoning 3-6, markup 6-10 and content 10-15.
+"""
 
 from __future__ import annotations
 
 import bisect
+from typing import NamedTuple
 
-from ..message import Span, SpanKind
+from ..message import Span
+from ..spans import Claim, tile
 
-_RUNS = 64  # of one field: a parser that rewrites its text would make the search quadratic
+_MAX_SEARCHES = 64  # for one field: a parser that rewrites its text would make the search quadratic
 
 
-def _runs(text: str, field: str, whole_at: int) -> list[tuple[int, int, int]]:
-    """The stretches that the field shares with the text, as (start in the field, start in the text, length)."""
+class _SharedRun(NamedTuple):
+    """A stretch that a field shares with the output."""
+
+    field_start: int
+    text_start: int
+    length: int
+
+
+def spans_of(text: str, reasoning: str, content: str, content_spans: list[Span]) -> list[Span]:
+    """Tiles the output `text`. `content_spans` tile `content`, and whatever neither field holds is markup."""
+    content_start = text.rfind(content)
+    reasoning_start = _reasoning_start(text, reasoning, content_start if content_start >= 0 else len(text))
+    claims: list[Claim] = []
+    for run in _shared_runs(text, reasoning, reasoning_start):
+        claims.append((run.text_start, run.text_start + run.length, "reasoning"))
+    for run in _shared_runs(text, content, content_start):
+        shift = run.text_start - run.field_start
+        for span in content_spans:
+            start = max(span.start, run.field_start)
+            end = min(span.end, run.field_start + run.length)
+            if start < end:
+                claims.append((start + shift, end + shift, span.kind))
+    return tile(claims, len(text))
+
+
+def _shared_runs(text: str, field: str, whole_at: int) -> list[_SharedRun]:
+    """`whole_at` is where the text holds the whole field, or -1."""
     if whole_at >= 0:
-        return [(0, whole_at, len(field))]
-    runs, done, position = [], 0, 0
-    for _ in range(_RUNS):
-        rest = field[done:]
-        size = bisect.bisect(range(1, len(rest) + 1), False, key=lambda n: text.find(rest[:n], position) < 0)
-        if size:
-            position = text.find(rest[:size], position) + size
-            runs.append((done, position - size, size))
-        done += size or 1
+        return [_SharedRun(0, whole_at, len(field))]
+    runs = []
+    field_position = text_position = 0
+    for _ in range(_MAX_SEARCHES):
+        shared = _longest_prefix_in(text, text_position, field[field_position:])
+        if not shared:
+            field_position += 1
+            continue
+        found = text.find(shared, text_position)
+        runs.append(_SharedRun(field_position, found, len(shared)))
+        field_position += len(shared)
+        text_position = found + len(shared)
     return runs
+
+
+def _longest_prefix_in(text: str, start: int, wanted: str) -> str:
+    """The longest beginning of `wanted` that the text holds from `start` on."""
+    count = bisect.bisect_left(range(1, len(wanted) + 1), x=True, key=lambda n: text.find(wanted[:n], start) < 0)
+    return wanted[:count]
 
 
 def _reasoning_start(text: str, reasoning: str, end: int) -> int:
@@ -31,27 +72,3 @@ def _reasoning_start(text: str, reasoning: str, end: int) -> int:
     middle = max(0, end - len(reasoning)) // 2
     found = [text.rfind(reasoning, 0, middle + len(reasoning)), text.find(reasoning, middle)]
     return min((start for start in found if start >= 0), key=lambda start: abs(start - middle), default=-1)
-
-
-def spans_of(text: str, reasoning: str, content: str, content_spans: list[Span]) -> list[Span]:
-    """Tiles `text`. `content_spans` tile `content`, and whatever neither field holds is markup."""
-    content_start = text.rfind(content)
-    reasoning_start = _reasoning_start(text, reasoning, content_start if content_start >= 0 else len(text))
-    claims: list[tuple[int, int, SpanKind]] = [
-        (at, at + size, "reasoning") for _, at, size in _runs(text, reasoning, reasoning_start)
-    ]
-    claims += [
-        (max(span.start, start) + at - start, min(span.end, start + size) + at - start, span.kind)
-        for start, at, size in _runs(text, content, content_start)
-        for span in content_spans
-    ]
-    spans: list[Span] = []
-    position = 0
-    for start, end, kind in [*sorted(claim for claim in claims if claim[0] < claim[1]), (len(text), 0, "markup")]:
-        for stop, its_kind in ((start, "markup"), (end, kind)):
-            if stop > position:
-                if spans and spans[-1].kind == its_kind:
-                    position = spans.pop().start
-                spans.append(Span(position, stop, its_kind))  # type: ignore[arg-type]
-                position = stop
-    return spans

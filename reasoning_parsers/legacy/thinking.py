@@ -1,4 +1,14 @@
-"""The legacy interface on top of `Parser`: the base of the built-in adapters and of `BaseThinkingReasoningParser`."""
+"""The legacy interface on top of `Parser`: the base of the generated classes and of `BaseThinkingReasoningParser`.
+
+The legacy streaming method is given the whole text so far at each step, and callers may use one instance for several
+streams in turn. A `Parser` reads each piece once. So an instance remembers how much it has read, and the end of that:
+
+    previous_text  delta_text
+    ""             "<think>"    a stream begins
+    "<think>"      "a"          it goes on, and only "a" is read
+    "<think>ab"    "c"          it goes on, and "b", which a subclass answered for, is read first
+    "Hello"        "!"          another stream: a new parser reads "Hello" first
+"""
 
 from __future__ import annotations
 
@@ -21,12 +31,19 @@ def _legacy_delta(delta: Delta) -> DeltaMessage | None:
 
 
 class GrammarReasoningParser(ReasoningParser):
-    """An instance follows one stream at a time, so that no step reads `previous_text` again."""
+    """A `ReasoningParser` on the grammar that a subclass gives. An instance follows one stream at a time.
+
+    Args:
+        tokenizer: The model's tokenizer. With `None` or a slow one, the text alone decides.
+        *args: Ignored.
+        **kwargs: `tools`, `tool_choice`, `prompt`, `chat_template_kwargs`, `interleaved` and `match_tokens` are as for
+            `Parser`. Others are ignored.
+    """
 
     def __init__(self, tokenizer: Any, *args: Any, **kwargs: Any) -> None:
         super().__init__(tokenizer, *args, **kwargs)
         self._terms = {name: kwargs[name] for name in _TERMS if name in kwargs}
-        self._adjusted: Any = None  # the streaming method gets no request, so the last one adjusted stands in
+        self._last_request: Any = None  # the last request adjusted: the streaming method is given none
         self._stream: Parser | None = None
         self._characters_seen = self._ids_seen = 0
         self._tail = ""
@@ -41,7 +58,7 @@ class GrammarReasoningParser(ReasoningParser):
 
     @functools.cached_property
     def _parser(self) -> Parser:
-        return self._make(self._adjusted)
+        return self._make(self._last_request)
 
     def _make(self, request: Any) -> Parser:
         terms = self._terms
@@ -50,13 +67,17 @@ class GrammarReasoningParser(ReasoningParser):
         return Parser(self._selection, self.model_tokenizer, whitespace="keep", **terms)
 
     def adjust_request(self, request: Any) -> Any:
-        self._adjusted, self._parser = request, self._make(request)
+        """Makes `request` keep special tokens where markers need that. Its `chat_template_kwargs` hold from now on."""
+        self._last_request = request
+        self._parser = self._make(request)
         if request is not None and self._parser.needs_special_tokens:
             request.skip_special_tokens = False
         return request
 
     def extract_reasoning(self, model_output: str, request: Any = None) -> tuple[str | None, str | None]:
-        message = (self._parser if request is None else self._make(request)).parse(model_output)
+        """The reasoning and the content of `model_output`, under the `chat_template_kwargs` of `request`, if any."""
+        parser = self._parser if request is None else self._make(request)
+        message = parser.parse(model_output)
         return message.reasoning or None, message.content or None
 
     def extract_reasoning_streaming(
@@ -68,17 +89,23 @@ class GrammarReasoningParser(ReasoningParser):
         current_token_ids: Sequence[int],
         delta_token_ids: Sequence[int],
     ) -> DeltaMessage | None:
+        """What `delta_text` adds, or `None`. The arguments are those of `ReasoningParser`'s method."""
         if not self._reads_ids:
             previous_token_ids = delta_token_ids = ()
-        characters, ids = len(previous_text), len(previous_token_ids)
-        goes_on = characters >= self._characters_seen and previous_text.endswith(self._tail, 0, self._characters_seen)
-        if self._stream is None or not goes_on or not (characters or ids):
-            self._stream, self._characters_seen, self._ids_seen = self._make(self._adjusted), 0, 0
-        if characters > self._characters_seen:  # a subclass, or another instance, has answered for these
+        is_first_step = not (previous_text or len(previous_token_ids))
+        if self._stream is None or is_first_step or not self._continues_stream(previous_text):
+            self._stream = self._make(self._last_request)
+            self._characters_seen = self._ids_seen = 0
+        if len(previous_text) > self._characters_seen:  # a subclass, or another instance, has answered for these
             self._stream.parse_delta(previous_text[self._characters_seen :], previous_token_ids[self._ids_seen :])
-        self._characters_seen, self._ids_seen = characters + len(delta_text), ids + len(delta_token_ids)
+        self._characters_seen = len(previous_text) + len(delta_text)
+        self._ids_seen = len(previous_token_ids) + len(delta_token_ids)
         self._tail = (previous_text[-_TAIL:] + delta_text)[-_TAIL:]
         return _legacy_delta(self._stream.parse_delta(delta_text, delta_token_ids))
+
+    def _continues_stream(self, previous_text: str) -> bool:
+        seen = self._characters_seen
+        return len(previous_text) >= seen and previous_text.endswith(self._tail, 0, seen)
 
     def finish_streaming(self) -> DeltaMessage | None:
         """Ends the stream, and returns what was withheld."""
@@ -86,40 +113,56 @@ class GrammarReasoningParser(ReasoningParser):
         return _legacy_delta(stream.finish()) if stream else None
 
     def is_reasoning_end(self, input_ids: Sequence[int]) -> bool:
+        """Whether the turn in `input_ids`, prompt and output together, is past its reasoning."""
         return self._parser.is_reasoning_end(input_ids)
 
     def is_reasoning_end_streaming(self, input_ids: Sequence[int], delta_ids: Iterable[int]) -> bool:
+        """Whether `delta_ids`, with which `input_ids` ends, end reasoning."""
         return self._parser.is_reasoning_end_streaming(input_ids, tuple(delta_ids))
 
     def extract_content_ids(self, input_ids: list[int]) -> list[int]:
+        """Those of the output's `input_ids` that follow reasoning."""
         return self._parser.extract_content_ids(input_ids)
 
     def count_reasoning_tokens(self, token_ids: Sequence[int]) -> int:
+        """How many of the output's `token_ids` are reasoning."""
         return self._parser.count_reasoning_tokens(token_ids)
 
     def find_reasoning_end(self, token_ids: Sequence[int], preceding: Sequence[int] = ()) -> ReasoningEnd:
+        """Which of `token_ids`, after the ids `preceding`, ends reasoning. The offset is their number if none does."""
         return self._parser.find_reasoning_end(token_ids, preceding)
 
     # These are cached properties so that a subclass may assign them, as it may `start_token_id`.
     @functools.cached_property
     def reasoning_end_token_ids(self) -> frozenset[int]:
+        """The tokens that by themselves close reasoning."""
         return self._parser.reasoning_end_token_ids
 
     @functools.cached_property
     def implicit_reasoning_end_token_ids(self) -> frozenset[int]:
+        """The tokens that by themselves end reasoning by opening a call."""
         return self._parser.implicit_reasoning_end_token_ids
 
     @functools.cached_property
     def reasoning_start_str(self) -> str | None:
+        """The reasoning opener, if it is known."""
         return self._parser.reasoning_start_str
 
     @functools.cached_property
     def reasoning_end_str(self) -> str | None:
+        """The reasoning closer, if it is known."""
         return self._parser.reasoning_end_str
 
 
 class BaseThinkingReasoningParser(GrammarReasoningParser):
-    """A subclass gives `start_token` and `end_token`. As in vLLM, the output starts inside reasoning."""
+    """A subclass gives `start_token` and `end_token`. As in vLLM, the output starts inside reasoning.
+
+    Args:
+        tokenizer: The model's tokenizer. With `None` or a slow one, the text alone decides.
+        *args: Ignored.
+        **kwargs: `tools`, `tool_choice`, `prompt`, `chat_template_kwargs`, `interleaved` and `match_tokens` are as for
+            `Parser`. Others are ignored.
+    """
 
     start_token: str
     end_token: str
@@ -135,16 +178,21 @@ class BaseThinkingReasoningParser(GrammarReasoningParser):
 
     @functools.cached_property
     def start_token_id(self) -> int | None:
+        """The id of `start_token`, or `None` where that is not one token."""
         return self.vocab.get(self.start_token)
 
     @functools.cached_property
     def end_token_id(self) -> int | None:
+        """The id of `end_token`, or `None` where that is not one token."""
         return self.vocab.get(self.end_token)
 
 
 @functools.lru_cache(maxsize=64)
 def _block_grammar(start: str, end: str, name: str) -> Grammar:
-    def literal(text: str) -> str:
-        return '"' + "".join(f"\\u{ord(c):04x}" if c in '"\\$' or c < " " else c for c in text) + '"'
+    return Grammar(f"thought = {_literal(start)} REASONING {_literal(end)}\n%starts inside\n", f"<{name}>")
 
-    return Grammar(f"thought = {literal(start)} REASONING {literal(end)}\n%starts inside\n", f"<{name}>")
+
+def _literal(text: str) -> str:
+    """`text` as a literal of the grammar language, in which none of its characters has a meaning."""
+    escaped = (f"\\u{ord(char):04x}" if char in '"\\$' or char < " " else char for char in text)
+    return '"' + "".join(escaped) + '"'
