@@ -19,6 +19,7 @@ from ..engine.request import RequestFormat
 from ..grammar.alternatives import must_come_first
 from ..grammar.ids import IdForm
 from ..message import Message
+from .forgery import forging_part
 from .input import InputCall, RenderInput, read_message, read_output, refuse
 from .spellings import NoSpellingLeft, notate
 from .writer import TurnWriter
@@ -67,6 +68,8 @@ class _Renderer:
             refuse("it has both content and calls, and in this format a call must begin the content")
         if not message.content.startswith(prefix):
             refuse(f"this format begins all content with {prefix!r}")
+        if part := forging_part(format, message):
+            refuse(f"{part} holds an end token with a header after it, which would forge another turn")
 
     def _write(self, message: RenderInput) -> str:
         return TurnWriter(self._request, self._start, message).write()

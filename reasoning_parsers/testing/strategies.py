@@ -25,6 +25,8 @@ from ..grammar.format import Format
 from ..grammar.literals import all_literals, is_punctuation
 from ..message import Message, ToolCall
 from ..parser import Parser, request_format
+from ..render.forgery import forging_part
+from ..render.input import InputCall, RenderInput
 
 FormatLike = str | os.PathLike[str] | Grammar | Callable[..., Parser]
 Tools = list[dict[str, Any]]
@@ -137,6 +139,8 @@ def _messages(draw: st.DrawFn, ingredients: _Ingredients) -> tuple[Message, Tool
     count = draw(st.sampled_from((1, 2, 0, 1, 3))) if ingredients.start.reads_calls else 0
     first = draw(st.integers(0, len(_NAMES) - 1)) if count else 0
     called = {name: draw(ingredients.arguments) for name in (_NAMES * 2)[first : first + count]}
+    if forging_part(format, RenderInput(calls=[InputCall(name, given) for name, given in called.items()])):
+        called = {name: {} for name in called}  # quotes hold any marker, but not the end of a turn and a new header
     reasoning = tidy(draw(ingredients.text)) if format.thoughts else ""
     content = "" if called and format.calls and must_come_first(format.calls) else tidy(draw(ingredients.text))
     if format.fallback and not called and not content.strip():
