@@ -182,7 +182,7 @@ def test_a_large_mixed_batch_gives_each_request_its_own_rows(backend, with_draft
     order = rng.sample(list(requests), len(requests))
     alone = [masks_of(manager, requests[key], drafts.get(key, ())) for key in order]
     assert np.array_equal(manager.grammar_bitmask(requests, order, drafts), np.concatenate(alone))
-    assert manager.grammar_bitmask(requests, [], {}).format == (0, 1571)
+    assert manager.grammar_bitmask(requests, [], {}).shape == (0, 1571)
 
 
 @every_backend
