@@ -1,20 +1,22 @@
-"""A tool's JSON Schema, taken apart for the formats that do not write JSON. What cannot be is a `ValueError`."""
+"""A tool's JSON Schema, taken apart for the formats that do not write JSON. What cannot be is a `ValueError`.
+
+An option is a schema with one `type` and no branches, and at most one `const`.
+
+>>> Parameters({}, for_xgrammar=False).options({"anyOf": [{"enum": ["a"]}, {"type": "null"}]})
+[{'type': 'string', 'const': 'a'}, {'type': 'null'}]
+"""
 
 from __future__ import annotations
 
 import copy
-import itertools
 import json
-import re
 from collections.abc import Iterator
 from typing import Any
 
 from ..schema.features import KEYWORDS, XGRAMMAR_GAPS
-from ..schema.patterns import atom_matches, atoms_of, without_anchors
-from ..schema.subschemas import JsonSchema as Schema
-from ..schema.subschemas import resolve, subschemas
-from ..schema.types import Schema as Place
-from .form import Json, none_of
+from ..schema.subschemas import JsonSchema, inlined_size, resolve, subschemas
+from ..schema.types import Schema, named_types, type_of
+from .form import Json
 from .spec import Spec
 
 _OF_NUMBERS = {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"}
@@ -28,11 +30,14 @@ _OF_TYPE = {
 _TYPED = set().union(*_OF_TYPE.values())
 _BRANCHING = ("$ref", "allOf", "anyOf", "oneOf")
 _MOST_OPTIONS = 64  # of the branches of one value
+# xgrammar's form cannot refer to itself or share a part, so what is deeper or larger than this is left as JSON.
+_MOST_DEPTH = 5
+_MOST_SUBSCHEMAS = 200
 
 _DATE = "[1-9][0-9]{3}-((0[1-9]|1[0-2])-(0[1-9]|1[0-9]|2[0-8])|(0[13-9]|1[0-2])-(29|30)|(0[13578]|1[02])-31)"
 _DATE = f"({_DATE}|[1-9][0-9](0[48]|[2468][048]|[13579][26])-02-29)"
 _TIME = r"([01][0-9]|2[0-3]):[0-5][0-9]:[0-5][0-9](\.[0-9]+)?(Z|[+-]([01][0-9]|2[0-3]):[0-5][0-9])"
-_FORMATS = {
+FORMAT_PATTERNS = {
     "date": _DATE,
     "time": _TIME,
     "date-time": f"{_DATE}T{_TIME}",
@@ -43,125 +48,151 @@ _FORMATS = {
 
 
 class Parameters:
-    """One tool's schema, with every `$ref` pointing into `definitions`, so that any part can stand alone."""
+    """One tool's schema, rewritten so that any part of it can stand alone.
 
-    def __init__(self, schema: Schema, for_xgrammar: bool) -> None:
+    Args:
+        schema: The tool's parameters. They are not changed.
+        for_xgrammar: Whether xgrammar will enforce what is left as JSON.
+    """
+
+    def __init__(self, schema: JsonSchema, *, for_xgrammar: bool) -> None:
         Spec.of("json", schema).check()
-        self.place, self._for_xgrammar = Place(schema, schema), for_xgrammar
-        root = copy.deepcopy(schema or {"properties": {}})
+        self.schema = Schema(schema, schema)  # as the parser reads it
+        self.root = root = copy.deepcopy(schema or {"properties": {}})
+        self._for_xgrammar = for_xgrammar
         nodes = subschemas(root)
-        targets = {node["$ref"]: resolve(node["$ref"], root) for node in nodes if "$ref" in node}
-        names = {reference: f"d{n}" for n, reference in enumerate(targets)}
-        self._definitions = {"$defs": {names[reference]: target for reference, target in targets.items()}}
-        # A tool has no use for a key that it does not name. Where objects combine, each may name only some.
-        combines = any("oneOf" in node or len(node.get("allOf", ())) > 1 for node in nodes)
-        for node in nodes:
-            names_all = node.get("properties") and {*node.get("required", ())} <= {*node["properties"]}
-            if names_all and not node.keys() & _BRANCHING and (node is root or not combines):
-                node.setdefault("additionalProperties", False)
-            if "$ref" in node:
-                node["$ref"] = f"#/$defs/{names[node['$ref']]}"
-            if for_xgrammar and node.get("format") in ("date", "date-time") and "pattern" not in node:
-                node["pattern"] = f"^{_FORMATS[node.pop('format')]}$"  # its own has 31 days in every month
-        for keyword in ("$defs", "definitions", "$id", "$schema"):
-            root.pop(keyword, None)
-        if root.get("properties") == {} and not root.get("required"):
-            root.setdefault("additionalProperties", False)
+        self._definitions = _gather_definitions(root, nodes)
+        _close_objects(root, nodes)
+        if for_xgrammar:
+            _spell_out_dates(nodes)
         if not root.keys() & _BRANCHING:
             root["type"] = "object"
-        elif self.place.types() != {"object"}:
+        elif self.schema.types() != {"object"}:
             raise ValueError("parameters that may be no object")
-        self.root = root
-
-    def whole(self, node: Any) -> Schema:
-        node = node if isinstance(node, dict) else {}
-        return {**node, **self._definitions} if '"$ref"' in json.dumps(node) else node
 
     def json(self, node: Any, barred: tuple[str, ...] = ()) -> Json:
-        """Left to the back end. A host gives xgrammar the tag unchecked, so its gaps are looked for here."""
-        if self._for_xgrammar:
-            XGRAMMAR_GAPS.check(self.whole(node))
-        return Json(json.dumps(self.whole(node), ensure_ascii=False), barred)
+        """The subschema `node`, left to the back end. The value's strings should hold no marker in `barred`."""
+        schema = self._standalone(node)
+        if self._for_xgrammar:  # a host gives xgrammar the tag unchecked
+            XGRAMMAR_GAPS.check(schema)
+        return Json(json.dumps(schema, ensure_ascii=False), barred)
 
-    def options(self, node: Any) -> list[Schema]:
-        """Schemas of one `type` each, with no branches, that together allow what `node` does."""
+    def can_spell_out(self, option: JsonSchema, depth: int) -> bool:
+        """Whether `option`, inside `depth` lists and objects, is small enough to be written member by member."""
+        size = inlined_size(self._standalone(option))
+        return depth < _MOST_DEPTH and size is not None and size <= _MOST_SUBSCHEMAS
+
+    def options(self, node: Any) -> list[JsonSchema]:
+        """The options that together allow what the subschema `node` does."""
         found = []
         for count, branch in enumerate(self._branches(node)):
             if count >= _MOST_OPTIONS:
                 raise ValueError(f"over {_MOST_OPTIONS} branches of one value")
-            types = Place({"type": branch.get("type")}, None).types()
             if "const" in branch or "enum" in branch:
-                if others := branch.keys() - {"type", "const" if "const" in branch else "enum"}:
-                    raise ValueError(f"`{min(others)}` beside an `enum` or a `const`")
-                values = [branch["const"]] if "const" in branch else branch["enum"]
-                found += [{"type": kind, "const": value} for value in values if (kind := _type_of(value)) in types]
-                continue
-            for kind in sorted(types - {"integer"} if "number" in types else types):
-                foreign = _TYPED - _OF_TYPE.get(kind, set())
-                found.append({key: value for key, value in branch.items() if key not in foreign} | {"type": kind})
+                found += _option_per_value(branch)
+            else:
+                found += _option_per_type(branch)
         return found
 
-    def _branches(self, node: Any) -> Iterator[Schema]:
+    def _standalone(self, node: Any) -> JsonSchema:
         if not isinstance(node, dict):
-            yield from [{}] * (node is not False)
+            return {}
+        return {**node, **self._definitions} if '"$ref"' in json.dumps(node) else node
+
+    def _branches(self, node: Any) -> Iterator[JsonSchema]:
+        """Schemas with no `$ref` and no branches that together allow what `node` does."""
+        if not isinstance(node, dict):
+            if node is not False:
+                yield {}
             return
-        yield from [{"type": "null"}] * (node.get("nullable") is True)
+        if node.get("nullable") is True:
+            yield {"type": "null"}
         keyword = next((keyword for keyword in _BRANCHING if keyword in node), "")
         rest = {key: value for key, value in node.items() if key in KEYWORDS | {"type"} and key != keyword}
         if not keyword:
             yield rest
             return
         if keyword in ("allOf", "oneOf"):  # taken apart only where they mean no more than `anyOf`
-            XGRAMMAR_GAPS.check(self.whole({keyword: node[keyword]}))
-        for option in [resolve(node["$ref"], self._definitions)] if keyword == "$ref" else node[keyword]:
-            for branch in self._branches(option):
-                both_objects = all(part.keys() & _OF_TYPE["object"] for part in (rest, branch))
-                if both_objects or any(rest.get(key, value) != value for key, value in branch.items()):
+            XGRAMMAR_GAPS.check(self._standalone({keyword: node[keyword]}))
+        alternatives = [resolve(node["$ref"], self._definitions)] if keyword == "$ref" else node[keyword]
+        for alternative in alternatives:
+            for branch in self._branches(alternative):
+                if not _can_merge(rest, branch):
                     raise ValueError(f"`{keyword}` together with `{min(rest)}`")
                 yield from self._branches(rest | branch)
 
 
-def _type_of(value: Any) -> str:
-    return max(Place({"const": value}, None).types())  # a float is a "number", and no "integer"
+def _gather_definitions(root: JsonSchema, nodes: list[JsonSchema]) -> JsonSchema:
+    """Points every `$ref` into one new `$defs`, which is returned, and takes the old ones out of the root."""
+    referring = [node for node in nodes if "$ref" in node]
+    targets = {node["$ref"]: resolve(node["$ref"], root) for node in referring}
+    names = {reference: f"d{number}" for number, reference in enumerate(targets)}
+    for node in referring:
+        node["$ref"] = f"#/$defs/{names[node['$ref']]}"
+    for keyword in ("$defs", "definitions", "$id", "$schema"):
+        root.pop(keyword, None)
+    return {"$defs": {names[reference]: target for reference, target in targets.items()}}
 
 
-def only(option: Schema, *keywords: str) -> None:
+def _close_objects(root: JsonSchema, nodes: list[JsonSchema]) -> None:
+    """A tool has no use for a key that it does not name. Where objects combine, each may name only some."""
+    combines = any("oneOf" in node or len(node.get("allOf", ())) > 1 for node in nodes)
+    for node in [root] if combines else nodes:
+        names_all = node.get("properties") and set(node.get("required", ())) <= set(node["properties"])
+        if names_all and not node.keys() & _BRANCHING:
+            node.setdefault("additionalProperties", False)
+    if root.get("properties") == {} and not root.get("required"):
+        root.setdefault("additionalProperties", False)
+
+
+def _spell_out_dates(nodes: list[JsonSchema]) -> None:
+    """xgrammar's own dates have 31 days in every month."""
+    for node in nodes:
+        if node.get("format") in ("date", "date-time") and "pattern" not in node:
+            node["pattern"] = f"^{FORMAT_PATTERNS[node.pop('format')]}$"
+
+
+def _can_merge(one: JsonSchema, other: JsonSchema) -> bool:
+    """Whether the keywords of both, in one schema, mean what the two schemas mean together."""
+    if one.keys() & _OF_TYPE["object"] and other.keys() & _OF_TYPE["object"]:
+        return False
+    return all(one[keyword] == other[keyword] for keyword in one.keys() & other.keys())
+
+
+def _option_per_value(branch: JsonSchema) -> list[JsonSchema]:
+    keyword = "const" if "const" in branch else "enum"
+    if others := branch.keys() - {"type", keyword}:
+        raise ValueError(f"`{min(others)}` beside an `enum` or a `const`")
+    values = [branch["const"]] if keyword == "const" else branch["enum"]
+    types = named_types(branch.get("type"))
+    return [{"type": type_of(value), "const": value} for value in values if type_of(value) in types]
+
+
+def _option_per_type(branch: JsonSchema) -> list[JsonSchema]:
+    types = named_types(branch.get("type"))
+    if "number" in types:
+        types -= {"integer"}
+    options = []
+    for name in sorted(types):
+        of_other_types = _TYPED - _OF_TYPE.get(name, set())
+        options.append({key: value for key, value in branch.items() if key not in of_other_types} | {"type": name})
+    return options
+
+
+def is_unrestricted(option: JsonSchema) -> bool:
+    """Whether `option` allows every value of its type."""
+    return option.keys() == {"type"}
+
+
+def allow_only(option: JsonSchema, *keywords: str) -> None:
+    """Raises where `option` has a keyword other than `type` and `keywords`."""
     if others := option.keys() - {"type", *keywords}:
         raise ValueError(f"`{min(others)}`")
 
 
-def bounds(option: Schema, lower: str, upper: str) -> tuple[int, int | None]:
+def bounds(option: JsonSchema, lower: str, upper: str) -> tuple[int, int | None]:
+    """The counts that `option` has under the keywords `lower` and `upper`, such as `minItems` and `maxItems`."""
     least, most = option.get(lower, 0), option.get(upper)
-    if (
-        type(least) is not int
-        or type(most) not in (int, type(None))
-        or not 0 <= least <= (least if most is None else most)
-    ):
-        raise ValueError(f"a `{lower}` and `{upper}` that no value fits")
-    return least, most
-
-
-def string_pattern(option: Schema, unsafe: set[str]) -> str:
-    """What a string with limits must match. xgrammar cannot bar a marker from a regex, so its first character goes."""
-    if option.keys() <= {"type", "minLength", "maxLength"}:
-        least, most = bounds(option, "minLength", "maxLength")
-        return f"{none_of(unsafe)}{{{least},{'' if most is None else most}}}"
-    only(option, "pattern" if "pattern" in option else "format")
-    pattern = option["pattern"] if "pattern" in option else _FORMATS.get(option["format"])
-    if pattern is None:
-        raise ValueError(f"the `format` {option['format']!r}")
-
-    def narrow(atom: str) -> str:
-        atom = {".": r"[^\n\r]", r"\S": r"[^\s]", r"\D": r"[^\d]", r"\W": r"[^\w]"}.get(atom, atom)
-        if atom.startswith("[^"):
-            return none_of(unsafe)[:-1] + re.sub("^-", r"\\-", atom[2:])
-        atom = f"[{atom}]" if atom in (r"\d", r"\w") else atom
-        if atom in unsafe or (len(atom) > 1 and atom != "(?:" and atom_matches(atom, unsafe)):
-            raise ValueError(f"the `pattern` {pattern!r}, in which {atom} may begin markup")
-        # These two are ASCII in JSON Schema, and not in llguidance.
-        return re.sub(r"\\.", lambda found: {r"\d": "0-9", r"\w": "A-Za-z0-9_"}.get(found[0], found[0]), atom)
-
-    atoms = atoms_of(without_anchors(pattern))
-    if ("(", "?") in itertools.pairwise(atoms):
-        raise ValueError(f"`(?` in the `pattern` {pattern!r}")
-    return f"({''.join(map(narrow, atoms))})"
+    if type(least) is int and least >= 0 and (most is None or (type(most) is int and most >= least)):
+        return least, most
+    raise ValueError(f"a `{lower}` and `{upper}` that no value fits")

@@ -28,7 +28,16 @@ with warnings.catch_warnings():
 
 
 class StructuredOutputsParams(_Fields):
-    """Exactly one constraint. Anything wrong with it raises `InvalidRequestError` here."""
+    """Exactly one constraint. Anything wrong with it raises `InvalidRequestError` here.
+
+    Args:
+        json: A JSON Schema, as a dict, as JSON text or as a pydantic model.
+        json_object: True for any JSON object.
+        regex: A regex that the whole output matches.
+        choice: The texts of which the output is one.
+        grammar: A grammar in the back end's language.
+        structural_tag: A structural tag, as a dict or as JSON text.
+    """
 
     def __init__(self, /, **fields: Any) -> None:
         with _as_request_error():
@@ -36,17 +45,19 @@ class StructuredOutputsParams(_Fields):
 
     @classmethod
     def model_validate(cls, *args: Any, **kwargs: Any) -> StructuredOutputsParams:
+        """pydantic's method, with its arguments, but it raises `InvalidRequestError`."""
         with _as_request_error():
             return super().model_validate(*args, **kwargs)
 
     @classmethod
     def model_validate_json(cls, *args: Any, **kwargs: Any) -> StructuredOutputsParams:
+        """pydantic's method, with its arguments, but it raises `InvalidRequestError`."""
         with _as_request_error():
             return super().model_validate_json(*args, **kwargs)
 
     @classmethod
     def from_openai(cls, body: Mapping[str, Any]) -> StructuredOutputsParams | None:
-        """The constraint in the body of an OpenAI request, or `None` where it has none."""
+        """The constraint in `body`, the JSON of an OpenAI request, or `None` where it has none."""
         if not isinstance(body, Mapping):
             raise InvalidRequestError("The body of a request must be a JSON object.")
         sources = {
@@ -68,6 +79,7 @@ class StructuredOutputsParams(_Fields):
 
 
 def spec_of(params: StructuredOutputsParams) -> Spec:
+    """The one constraint in `params`, as the back ends get it."""
     if params is not None and not isinstance(params, BaseModel):
         raise InvalidRequestError(f"A constraint must be StructuredOutputsParams, not {type(params).__name__}.")
     given = _set_fields(params or ())

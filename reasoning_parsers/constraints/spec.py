@@ -12,13 +12,19 @@ MAX_DEPTH = 128
 
 
 class Spec(NamedTuple):
-    """`text` is the regex or the grammar itself, and JSON for every other kind. Equal specs compile once."""
+    """One constraint. Equal specs compile once.
+
+    Args:
+        kind: The field of `StructuredOutputsParams` that holds it.
+        text: The regex or the grammar itself, and JSON for every other kind.
+    """
 
     kind: str
     text: str
 
     @classmethod
     def of(cls, kind: str, value: Any) -> Spec:
+        """The spec of the `value` that a request has in the field `kind`."""
         if kind == "json_object":
             return cls(kind, '{"type": "object"}')
         if isinstance(value, str):
@@ -27,6 +33,7 @@ class Spec(NamedTuple):
         return cls(kind, json.dumps(value, ensure_ascii=False, allow_nan=False))
 
     def check(self) -> None:
+        """Refuses a spec that is empty, malformed or past a limit."""
         if len(self.text.encode()) > MAX_BYTES:
             raise ValueError(f"it is larger than the limit of {MAX_BYTES:,} bytes")
         if not (self.text if self.kind == "regex" else self.text.strip()):
@@ -49,22 +56,23 @@ class Spec(NamedTuple):
         if not isinstance(document, dict):
             raise ValueError("it must be a JSON object")
         _check_nesting(document)
-        if self.kind != "structural_tag":
-            return [document]
-        if not (document.get("format") or (document.get("structures") and document.get("triggers"))):
-            raise ValueError("it needs a `format`, or `structures` and `triggers`")
-        schemas, parts = [], [document]
-        for part in parts:
-            for key, value in part.items():
-                if key not in ("schema", "json_schema"):
-                    parts += [
-                        item for item in (value if isinstance(value, list) else [value]) if isinstance(item, dict)
-                    ]
-                elif isinstance(value, dict):
-                    schemas.append(value)
-                elif not isinstance(value, bool):
-                    raise ValueError(f"its `{key}` must be a JSON object")
-        return schemas
+        return _schemas_in_tag(document) if self.kind == "structural_tag" else [document]
+
+
+def _schemas_in_tag(tag: dict[str, Any]) -> list[JsonSchema]:
+    if not (tag.get("format") or (tag.get("structures") and tag.get("triggers"))):
+        raise ValueError("it needs a `format`, or `structures` and `triggers`")
+    schemas, parts = [], [tag]
+    for part in parts:
+        for key, value in part.items():
+            if key not in ("schema", "json_schema"):
+                children = value if isinstance(value, list) else [value]
+                parts += [child for child in children if isinstance(child, dict)]
+            elif isinstance(value, dict):
+                schemas.append(value)
+            elif not isinstance(value, bool):
+                raise ValueError(f"its `{key}` must be a JSON object")
+    return schemas
 
 
 _TOO_DEEP = f"it is nested deeper than the limit of {MAX_DEPTH} levels"

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from .expressions import Choice, Expr, Hole, Repeat, Text, descend, may_be_empty
+from .expressions import Choice, Expr, Hole, Record, Repeat, Splice, Text, descend, holes, may_be_empty, written
 
 _PUNCTUATION_LENGTH = 3
 
@@ -58,4 +58,37 @@ def _edge_literals(expr: Expr, *, last: bool) -> set[str]:
         found |= _edge_literals(item, last=last)
         if not isinstance(expr, Choice) and not may_be_empty(item):
             break
+    return found
+
+
+def opening_markers(expr: Expr, *, at_start: bool = False) -> set[str]:
+    """What text must not hold, or it could begin a match. What follows `^` counts only `at_start` of the content.
+
+    These are `first_literals` as they stand in an output: a spliced literal is spelled out, and a record is its `{`.
+    """
+    if isinstance(expr, Record):
+        return {"{"}
+    if isinstance(expr, Text | Splice):
+        return {text.strip() for text, _ in _spliced(expr)} - {""}
+    found: set[str] = set()
+    for item in expr.children[:1] if isinstance(expr, Repeat) else expr.children:
+        found |= opening_markers(item, at_start=at_start)
+        can_pass = may_be_empty(item) and (at_start or "^" not in holes(item))
+        if not isinstance(expr, Choice) and not can_pass:
+            break
+    return found
+
+
+def _spliced(expr: Expr) -> set[tuple[str, bool]]:
+    """A literal's spellings up to its first hole, each with whether it is whole."""
+    if not expr.children:
+        return {(written(expr), isinstance(expr, Text))}
+    if isinstance(expr, Choice):
+        return set().union(*map(_spliced, expr.items))
+    found = {("", True)}
+    for item in expr.children[:1] if isinstance(expr, Repeat) else expr.children:
+        ended = {(text, is_whole) for text, is_whole in found if not is_whole}
+        found = ended | {(text + more, is_whole) for text, _ in found - ended for more, is_whole in _spliced(item)}
+    if isinstance(expr, Repeat) and expr.optional:
+        found.add(("", True))
     return found

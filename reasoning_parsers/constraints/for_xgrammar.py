@@ -1,0 +1,74 @@
+"""Writes a constraint as xgrammar's structural tag.
+
+>>> structural_tag("<call>", {"<call>": 7})
+{'type': 'structural_tag', 'format': {'type': 'token', 'token': 7}}
+"""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from .form import Data, Either, Json, Loop, Node, Run, tokens_and_text
+
+_MOST_SPACES = 1  # in a row in JSON: free whitespace would let a model stall
+_LOOP_TYPES = {(0, 1): "optional", (0, None): "star", (1, None): "plus"}
+_NO_LIMIT = -1
+
+
+def structural_tag(node: Node, added: Mapping[str, int]) -> dict[str, Any]:
+    """The tag for the tree `node`. `added` has the id of each added token that is to be matched by id."""
+    return {"type": "structural_tag", "format": _write(node, added)}
+
+
+def _write(node: Node | int, added: Mapping[str, int]) -> dict[str, Any]:
+    if isinstance(node, int):
+        return {"type": "token", "token": node}
+    if isinstance(node, str):
+        pieces = [Data(piece) if isinstance(piece, str) else piece for piece in tokens_and_text(node, added)]
+        return _sequence([_write(piece, added) for piece in pieces])
+    if isinstance(node, Data):
+        return {"type": "const_string", "value": node.text}
+    if isinstance(node, Json):
+        return _json(node)
+    if isinstance(node, Run):
+        return _run(node, added)
+    if isinstance(node, Loop):
+        return {**_loop(node), "content": _write(node.item, added)}
+    if isinstance(node, Either):
+        return {"type": "or", "elements": [_write(option, added) for option in node.options]}
+    return _sequence([_write(item, added) for item in node])
+
+
+def _sequence(elements: list[dict[str, Any]]) -> dict[str, Any]:
+    if not elements:
+        return {"type": "const_string", "value": ""}
+    return elements[0] if len(elements) == 1 else {"type": "sequence", "elements": elements}
+
+
+def _json(node: Json) -> dict[str, Any]:
+    element = {"type": "json_schema", "json_schema": json.loads(node.schema), "max_whitespace_cnt": _MOST_SPACES}
+    # Given `excludes`, xgrammar drops `minLength` and `maxLength`.
+    if node.barred and 'Length"' not in node.schema:
+        element["excludes"] = list(node.barred)
+    return element
+
+
+def _run(node: Run, added: Mapping[str, int]) -> dict[str, Any]:
+    elements: list[dict[str, Any]] = []
+    if node.pattern:
+        elements.append({"type": "regex", "pattern": node.pattern})
+    if node.free:
+        # xgrammar loses its place where one token matches both by its id and as text.
+        tokens = [token for token in added if any(token in marker for marker in node.barred)]
+        elements.append({"type": "any_text", "excludes": sorted({*node.barred, *tokens})})
+    if node.then:
+        elements.append(_write(node.then, added))
+    return _sequence(elements)
+
+
+def _loop(node: Loop) -> dict[str, Any]:
+    if name := _LOOP_TYPES.get((node.least, node.most)):
+        return {"type": name}
+    return {"type": "repeat", "min": node.least, "max": node.most or _NO_LIMIT}
