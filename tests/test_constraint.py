@@ -1,6 +1,8 @@
 """Deriving a constraint, which needs no back end. tests/extras runs what is derived."""
 
 import copy
+import json
+import re
 import runpy
 import subprocess
 import sys
@@ -10,9 +12,11 @@ import pytest
 from toy_tokenizers import byte_level
 
 from reasoning_parsers import Grammar, InvalidRequestError, Parser, ParserManager, registry
-from reasoning_parsers.grammar.files import built_in_files
+from reasoning_parsers.grammar.expressions import written
+from reasoning_parsers.grammar.files import built_in_files, format_of
 
 MODELS_PAGE = runpy.run_path(str(Path(__file__).parent.parent / "docs" / "make_models.py"))
+FAMILIES = {grammar.name: grammar for grammar in map(registry.built_in, built_in_files()) if grammar.tool_names}
 TOOLS = [{"name": "f", "parameters": {"properties": {"a": {"type": "string"}}}}]
 
 
@@ -21,9 +25,52 @@ def constraint(family, schema, name="f", key="v"):
     return Parser(family, tools=tools).tool_constraint("xgrammar")
 
 
-def test_at_least_nine_in_ten_tool_families_are_constrained():
-    families = [grammar for grammar in map(registry.built_in, built_in_files()) if grammar.tool_names]
-    assert sum(map(MODELS_PAGE["is_constrained"], families)) >= 0.9 * len(families) > 40
+def as_regex(tag):
+    """What a structural tag allows, for the few schemas that these tests use."""
+    match tag["type"]:
+        case "const_string":
+            return re.escape(tag["value"])
+        case "regex":
+            return f"(?:{tag['pattern']})"
+        case "any_text":
+            return "(?:" + "".join(f"(?!{re.escape(marker)})" for marker in tag["excludes"]) + "(?s:.))*"
+        case "sequence":
+            return "".join(map(as_regex, tag["elements"]))
+        case "or":
+            return f"(?:{'|'.join(map(as_regex, tag['elements']))})"
+        case "json_schema":
+            return json_regex(tag["json_schema"])
+    return f"(?:{as_regex(tag['content'])})" + {"optional": "?", "star": "*", "plus": "+"}[tag["type"]]
+
+
+def json_regex(schema):
+    if schema["type"] != "object":
+        return {"string": '"[^"]*"', "integer": "[0-9]+"}[schema["type"]]
+    assert schema["required"] == list(schema["properties"]) and schema["additionalProperties"] is False
+    return r"\{" + ", ?".join(f'"{key}": ?{json_regex(value)}' for key, value in schema["properties"].items()) + r"\}"
+
+
+def test_the_families_are_found():
+    assert len(FAMILIES) > 40
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_every_tool_family_allows_a_valid_call_and_no_other(family):
+    grammar, properties = FAMILIES[family], {"city": {"type": "string"}, "days": {"type": "integer"}}
+    assert MODELS_PAGE["is_constrained"](grammar)
+    format = format_of(grammar, {})
+    after_reasoning = written(format.thoughts[0].closer) if format.start.inside else None
+    tools = [{"name": "forecast", "parameters": {"properties": properties, "required": list(properties)}}]
+    parser = Parser(grammar, tools=tools, tool_choice="required", prompt=after_reasoning)
+    allowed = re.compile(as_regex(json.loads(parser.tool_constraint("xgrammar").structural_tag)["format"]))
+
+    def call(**arguments):
+        return parser.render({"tool_calls": [{"name": "forecast", "arguments": arguments}]})
+
+    valid = call(city="Oslo", days=73519)
+    assert allowed.fullmatch(valid), valid
+    for wrong in (valid.replace("forecast", "other"), valid.replace("73519", "many"), call(city="Oslo"), "Hello."):
+        assert not allowed.fullmatch(wrong), wrong
 
 
 def test_the_models_page_marks_a_family_that_is_not():
@@ -70,6 +117,7 @@ def test_a_parser_with_no_tool_half_is_refused():
         ("glm47", {"type": "string", "pattern": "<.*"}, "may begin markup"),
         ("glm47", {"type": "string", "pattern": "(?=a)b"}, r"`\(\?`"),
         ("glm47", {"type": "string", "pattern": "[z-a]"}, "z-a"),
+        ("glm47", {"type": "string", "pattern": r"[\p{L}]"}, r"`\\p`"),
         ("glm47", {"type": "string", "minLength": 3, "maxLength": 2}, "no value fits"),
         ("glm47", {"type": "string", "maxLength": "2}|.{9"}, "maxLength"),
         ("glm47", {"type": "string", "pattern": "a", "maxLength": 3}, "maxLength"),

@@ -85,8 +85,8 @@ class ArgumentConstraint:
             # The back end can enforce more in JSON than we can take apart, but raw text is no JSON.
             if "string" in schema.types() and spellings[0].hole != "PYTHON":
                 raise
-            spelling = _first_without("STRING", spellings)
-            return either(self._literal(each, key, min(schema.types()), node) for each in spelling)
+            usable = _first_without("STRING", spellings)
+            return either(self._literal(spelling, key, min(schema.types()), node) for spelling in usable)
         found = []
         for option in options:
             for spelling in self._spellings_for(option, spellings):

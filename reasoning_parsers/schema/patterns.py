@@ -42,7 +42,7 @@ def atom_matches(atom: str, characters: Iterable[str]) -> bool:
     try:
         return regex.search(atom, "".join(characters), timeout=limits.SCHEMA_PATTERN_SECONDS) is not None
     except regex.error as error:
-        raise ValueError(f"`{atom:.200}` in a regex: {error.msg}") from None
+        raise ValueError(f"`{atom:.200}` in a regex: {error}") from None
     except TimeoutError:
         raise ValueError(_TOO_SLOW) from None
 
