@@ -2,7 +2,7 @@
 
 import pytest
 
-from reasoning_parsers import limits
+from reasoning_parsers import Parser, limits
 from reasoning_parsers.schema.features import XGRAMMAR_GAPS
 from reasoning_parsers.schema.overlap import Branches
 from reasoning_parsers.schema.patterns import atom_matches, atoms_of, without_anchors
@@ -78,3 +78,67 @@ def test_a_regex_that_is_slow_to_read_is_refused(monkeypatch):
     monkeypatch.setattr(limits, "SCHEMA_PATTERN_SECONDS", 0.01)
     with pytest.raises(ValueError, match="takes longer than the limit"):
         atoms_of("[" * 500_000)
+
+
+@pytest.mark.parametrize(
+    ("word", "name"),
+    {
+        "dict": "object",
+        "float": "number",
+        "String": "string",
+        "int": "integer",
+        "list": "array",
+        "tuple": "array",
+        "bool": "boolean",
+        "Boolean": "boolean",
+        "HashMap": "object",
+        "any": None,
+    }.items(),
+)
+def test_a_type_word_means_what_it_says(word, name):
+    standard = {"type": name} if name else {}
+    assert Schema({"type": word}, None).types() == Schema(standard, None).types()
+    assert Schema({"type": [word, "null"]}, None).types() == Schema(standard, None).types() | {"null"}
+    for family in ("hermes", "qwen3_coder", "pythonic"):
+        given, expected = (
+            Parser(family, tools=[{"name": "f", "parameters": {"type": "dict", "properties": {"v": value}}}])
+            for value in ({"type": word}, standard)
+        )
+        assert given.tool_constraint("xgrammar") == expected.tool_constraint("xgrammar")
+
+
+def test_required_and_declared_keys_are_found_through_references():
+    root = {
+        "$ref": "#/$defs/base",
+        "required": ["a", 3],
+        "allOf": [{"required": ["b"], "properties": {"b": {}}}, {"$ref": "#"}],
+        "anyOf": [{"required": ["c"], "properties": {"c": {}}}, {"oneOf": [{"properties": {"d": {}}}]}],
+        "$defs": {"base": {"required": ["e"], "properties": {"e": {"required": ["x"], "properties": {"x": {}}}}}},
+    }
+    schema = Schema(root, root)
+    assert schema.required == {"a", "b", "e"}
+    assert schema.declared == {"b", "c", "d", "e"}
+    assert schema.member("e").required == schema.member("e").declared == {"x"}
+    assert schema.required is schema.required and schema.declared is schema.declared
+
+
+@pytest.mark.parametrize("node", [None, True, {}, {"required": True, "properties": ["a"]}, {"required": "a"}])
+def test_a_broken_schema_has_no_keys(node):
+    assert Schema(node, node).required == Schema(node, node).declared == frozenset()
+
+
+@pytest.mark.parametrize(
+    ("node", "expected"),
+    [
+        ({"type": "string", "default": None}, True),
+        ({"$ref": "#/$defs/unset"}, True),
+        ({"$ref": "#/$defs/unset", "default": "a"}, False),
+        ({"anyOf": [{"default": None}, {"default": 0}]}, False),
+        ({"type": "string", "default": "null"}, False),
+        ({"type": "null"}, False),
+        (None, False),
+    ],
+)
+def test_a_default_of_null(node, expected):
+    root = {"properties": {"v": node}, "$defs": {"unset": {"default": None}}}
+    assert Schema(root, root).member("v").defaults_to_null is expected

@@ -15,7 +15,7 @@ from typing import Any
 
 from ..schema.features import KEYWORDS, XGRAMMAR_GAPS
 from ..schema.subschemas import JsonSchema, inlined_size, resolve, subschemas
-from ..schema.types import Schema, named_types, type_of
+from ..schema.types import Schema, named_types, standardize_type, type_names, type_of
 from .form import Json
 from .spec import Spec
 
@@ -61,6 +61,8 @@ class Parameters:
         self.root = root = copy.deepcopy(schema or {"properties": {}})
         self._for_xgrammar = for_xgrammar
         nodes = subschemas(root)
+        for node in nodes:
+            standardize_type(node)
         self._definitions = _gather_definitions(root, nodes)
         _close_objects(root, nodes)
         if for_xgrammar:
@@ -169,11 +171,8 @@ def _option_per_value(branch: JsonSchema) -> list[JsonSchema]:
 
 
 def _option_per_type(branch: JsonSchema) -> list[JsonSchema]:
-    types = named_types(branch.get("type"))
-    if "number" in types:
-        types -= {"integer"}
     options = []
-    for name in sorted(types):
+    for name in type_names(named_types(branch.get("type"))):
         of_other_types = _TYPED - _OF_TYPE.get(name, set())
         options.append({key: value for key, value in branch.items() if key not in of_other_types} | {"type": name})
     return options

@@ -11,6 +11,7 @@ Keywords narrow each other, `nullable` then adds null, and "number" includes "in
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from functools import cached_property
 from typing import Any
 
 from .. import limits
@@ -22,16 +23,18 @@ STRING: Types = frozenset({"string"})
 _NO_TYPE: Types = frozenset()
 
 _TYPE_WORDS = {name: frozenset({name}) for name in ANY} | {"number": frozenset({"number", "integer"})}
+# Tools that were described from Python, Java or JavaScript code have that language's words, in any case.
 _SYNONYMS = {
-    "string": ("str",),
-    "integer": ("int",),
-    "number": ("float",),
+    "string": ("str", "char"),
+    "integer": ("int", "long", "short", "bigint"),
+    "number": ("float", "double"),
     "boolean": ("bool",),
-    "null": ("NoneType",),
-    "array": ("list",),
-    "object": ("dict",),
+    "null": ("none", "nonetype"),
+    "array": ("list", "tuple", "set", "arraylist"),
+    "object": ("dict", "map", "hashmap"),
 }
 _TYPE_WORDS |= {word: _TYPE_WORDS[name] for name, words in _SYNONYMS.items() for word in words}
+_TYPE_WORDS["any"] = ANY
 # A bool is also an int, so it comes first.
 _CLASSES = {bool: "boolean", int: "integer", float: "number", str: "string", type(None): "null"}
 _CLASSES |= {list: "array", tuple: "array", dict: "object"}
@@ -42,10 +45,29 @@ _BEYOND_TYPE = _REFERRING | {"enum", "const", "nullable"}
 def named_types(stated: Any) -> Types:
     """The types that `stated`, the value of a `type`, names. A word that we do not know allows any."""
     if isinstance(stated, str):
-        return _TYPE_WORDS.get(stated, ANY)
+        return _TYPE_WORDS.get(stated) or _TYPE_WORDS.get(stated.lower(), ANY)
     if isinstance(stated, list):
         return _union(named_types(word) if isinstance(word, str) else ANY for word in stated) or ANY
     return ANY
+
+
+def standardize_type(node: JsonSchema) -> None:
+    """Rewrites the `type` of the subschema `node` in JSON Schema's own words, which are all that a back end knows."""
+    stated = node.get("type")
+    words = stated if isinstance(stated, list) else [stated]
+    if not all(isinstance(word, str) and word.lower() in _TYPE_WORDS for word in words) or ANY.issuperset(words):
+        return
+    types = named_types(stated)
+    if types == ANY:
+        del node["type"]
+    else:
+        names = type_names(types)
+        node["type"] = names[0] if len(names) == 1 else names
+
+
+def type_names(types: Types) -> list[str]:
+    """The fewest names that say `types`, in order."""
+    return sorted(types - {"integer"} if "number" in types else types)
 
 
 def type_of(value: Any) -> str | None:
@@ -100,7 +122,7 @@ class Schema:
         root: The whole schema, into which each `$ref` points.
     """
 
-    __slots__ = ("_node", "_root")
+    __slots__ = ("__dict__", "_node", "_root")  # the dict is made only once a cached property is read
 
     def __init__(self, node: Any, root: Any) -> None:
         self._node = node
@@ -113,9 +135,28 @@ class Schema:
             return named_types(node.get("type"))
         return TypeReader(self._root).types(node)
 
+    @cached_property
+    def declared(self) -> frozenset[str]:
+        """The keys among the `properties` of an object here, in any branch."""
+        return frozenset(key for properties in self._property_tables() for key in properties)
+
+    @cached_property
+    def required(self) -> frozenset[str]:
+        """The keys that an object here must have. What only a branch of `anyOf` or `oneOf` requires is left out."""
+        keys = (key for part in self._parts(("allOf",)) for key in _listed(part, "required"))
+        return frozenset(key for key in keys if isinstance(key, str))
+
+    @cached_property
+    def defaults_to_null(self) -> bool:
+        """Whether the `default` here is null. With none of its own, the schemas that it is made of must agree."""
+        if isinstance(self._node, dict) and "default" in self._node:
+            return self._node["default"] is None
+        defaults = [part["default"] for part in self._parts() if "default" in part]
+        return bool(defaults) and all(default is None for default in defaults)
+
     def declares(self, key: str) -> bool:
         """Whether `key` is among the `properties` of an object here, in any branch."""
-        return bool(self._declarations(key))
+        return any(key in properties for properties in self._property_tables())
 
     def member(self, key: str) -> Schema:
         """The place of the value under `key`, in an object here."""
@@ -149,7 +190,7 @@ class Schema:
     def _property_tables(self) -> Iterator[dict[str, Any]]:
         return (part["properties"] for part in self._parts() if isinstance(part.get("properties"), dict))
 
-    def _parts(self) -> Iterator[JsonSchema]:
+    def _parts(self, combinators: tuple[str, ...] = COMBINATORS) -> Iterator[JsonSchema]:
         """This node, and every node that it refers to or combines."""
         todo, seen = [self._node], set()
         while todo:
@@ -160,7 +201,7 @@ class Schema:
             yield node
             if not _REFERRING.isdisjoint(node):
                 todo.append(_referent(node, self._root))
-                for keyword in COMBINATORS:
+                for keyword in combinators:
                     todo += _listed(node, keyword)
 
 
