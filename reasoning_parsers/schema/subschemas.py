@@ -8,6 +8,7 @@ A schema may be deep or refer to itself, so nothing here recurses. A `$ref` to a
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Iterator
 from graphlib import CycleError, TopologicalSorter
 from typing import Any
@@ -75,6 +76,15 @@ def resolve(reference: Any, root: JsonSchema) -> Any:
         except (LookupError, TypeError, ValueError):
             raise ValueError(f"the `$ref` {reference!r:.200} points at nothing") from None
     return target
+
+
+def embedded(root: JsonSchema, pointer: str) -> JsonSchema:
+    """A copy of the whole schema `root` that means the same where it stands at `pointer`, such as `#/anyOf/0`."""
+    root = copy.deepcopy(root)
+    for schema in subschemas(root):
+        if "$ref" in schema:
+            schema["$ref"] = pointer + schema["$ref"].removeprefix("#")
+    return root
 
 
 def _pointer_step(part: str, parent: Any) -> str | int:
