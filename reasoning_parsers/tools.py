@@ -98,7 +98,7 @@ def _read_function(tool: Any, where: str) -> tuple[str, dict[str, Any]] | None:
     schema: Any = next(filter(None, stated), {})
     if not isinstance(schema, dict):
         raise InvalidRequestError(f"the parameters of the tool {name!r} must be a JSON Schema object", "tools")
-    if schema is function.get("inputSchema") and schema.keys() == {"json"}:  # Bedrock's form, which looks like MCP's
+    if "inputSchema" in function and schema.keys() == {"json"}:  # Bedrock's form, which looks like MCP's
         raise InvalidRequestError(f"the tool {name!r} has its schema under 'json': leave that level out", "tools")
     return name, schema
 
