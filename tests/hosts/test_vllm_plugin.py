@@ -58,6 +58,7 @@ def fresh(tmp_path_factory):
     for name, text in files.items():
         (folder / name).write_text(text)
     env = {**os.environ, "REASONING_PARSERS_PLUGINS": os.pathsep.join(str(folder / name) for name in files)}
+    env["PYTHONPATH"] = os.pathsep.join(sys.path)  # the kit imports the conformance runner
     command = [sys.executable, "-c", FRESH_PROCESS]
     done = subprocess.run(command, env=env, cwd=os.path.dirname(__file__), capture_output=True, text=True, timeout=300)
     assert done.returncode == 0, done.stderr
