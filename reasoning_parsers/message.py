@@ -21,7 +21,14 @@ _Text = Annotated[str, PlainSerializer(_encodable, str, "json")]
 
 @dataclass(slots=True)
 class ToolCall:
-    """A call. `arguments` is a valid JSON object only where `complete` is true: never run any other."""
+    """A call. `arguments` is a valid JSON object only where `complete` is true: never run any other.
+
+    Attributes:
+        id: The id that the model wrote, or a fresh one in its family's form.
+        name: The tool's name.
+        arguments: The arguments, as JSON text.
+        complete: Whether the call can be run.
+    """
 
     id: _Text
     name: _Text
@@ -31,7 +38,7 @@ class ToolCall:
 
 @dataclass(slots=True)
 class Problem:
-    """Something odd in the output."""
+    """Something odd in the output. `code` names its kind, and `message` says what was met and what was done."""
 
     code: str
     message: _Text
@@ -39,7 +46,7 @@ class Problem:
 
 @dataclass(slots=True)
 class Span:
-    """What the characters `output[start:end]` are."""
+    """What the characters `output[start:end]` are, as its `kind`."""
 
     start: int
     end: int
@@ -47,14 +54,22 @@ class Span:
 
 
 class ReasoningEnd(NamedTuple):
-    """The token that ends reasoning. An implicit end is a token that belongs to what follows."""
+    """The token that ends reasoning, by its `offset`. An `implicit` end is a token that belongs to what follows."""
 
     offset: int
     implicit: bool
 
 
 class Message(BaseModel):
-    """One assistant turn."""
+    """One assistant turn.
+
+    Attributes:
+        reasoning: The model's reasoning, without its markers.
+        content: The answer.
+        tool_calls: The calls, in order. Run only those that are `complete`.
+        problems: What was odd in the output.
+        spans: What each character of the output is.
+    """
 
     model_config = ConfigDict(defer_build=True)
 
@@ -72,7 +87,7 @@ class Message(BaseModel):
         return "tool_calls" if self.tool_calls and all(call.complete for call in self.tool_calls) else "stop"
 
     def to_openai(self, reasoning_key: str = "reasoning") -> dict[str, Any]:
-        """The `message` of a chat completion. Some clients expect the key `reasoning_content`."""
+        """The `message` of a chat completion. For `reasoning_key`, some clients expect "reasoning_content"."""
         message: dict[str, Any] = {"role": "assistant", "content": self.content or None}
         if self.reasoning:
             message[reasoning_key] = self.reasoning
@@ -83,7 +98,7 @@ class Message(BaseModel):
 
 @dataclass(slots=True)
 class ToolCallDelta:
-    """More of a call's arguments. Only a call's first delta has `id` and `name`."""
+    """More `arguments` of the call at `index`. Only a call's first delta has `id` and `name`."""
 
     index: int
     arguments: str = ""
@@ -93,7 +108,7 @@ class ToolCallDelta:
 
 @dataclass(slots=True)
 class Delta:
-    """What one piece of a stream adds to the message. It is falsy where that is nothing."""
+    """What one piece of a stream adds to `reasoning`, `content` and `tool_calls`. It is falsy where that is nothing."""
 
     reasoning: str = ""
     content: str = ""
@@ -103,7 +118,10 @@ class Delta:
         return bool(self.reasoning or self.content or self.tool_calls)
 
     def to_openai(self, reasoning_key: str = "reasoning") -> dict[str, Any]:
-        """The `delta` of a chat completion chunk. The server adds `role` to the first one."""
+        """The `delta` of a chat completion chunk, with reasoning under `reasoning_key`.
+
+        The server adds `role` to the first one.
+        """
         delta: dict[str, Any] = {}
         if self.reasoning:
             delta[reasoning_key] = self.reasoning

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from .engine.compile.machine import Options
 from .engine.request import RequestFormat
+from .engine.run.fast_paths import FastPaths
 from .engine.run.stream import Stream
 from .engine.tokens.alignment import Aligner
 from .engine.tokens.history import History
@@ -25,12 +26,25 @@ if TYPE_CHECKING:
     from .constraints.params import StructuredOutputsParams
 
 _NO_TEXTS: Mapping[int, str] = {}
-_NO_END_IN_ONE = ReasoningEnd(1, False)  # the answer at nearly every step, and slow to build
+_NO_END_IN_ONE = ReasoningEnd(1, implicit=False)  # the answer at nearly every step, and slow to build
 _PLAIN_SEQUENCES = (list, tuple)  # the items of a tensor do not hash as integers
 
 
 class Parser:
-    """Splits one turn into reasoning, content and tool calls. Make one for each request: that is cheap."""
+    """Splits one turn into reasoning, content and tool calls. Make one for each request: that is cheap.
+
+    Args:
+        grammar: A parser's name, the path of a `.grammar` file, or a `Grammar`.
+        tokenizer: The model's tokenizer. Only token ids and the names that detect a format need it.
+        tools: The request's tools. Their schemas type the values and decide how a slip is read. None means that
+            they are unknown, and an empty list that calls are text.
+        tool_choice: The request's `tool_choice`. With "none", calls are text.
+        prompt: The rendered prompt or its token ids. Its end says where the turn starts.
+        chat_template_kwargs: The template's variables, such as the switch that turns reasoning off.
+        whitespace: "trim" removes whitespace that touches a marker at either end of a field, and "keep" leaves it.
+        interleaved: Whether reasoning may open again after content. None leaves that to the grammar.
+        match_tokens: Whether, where ids are given, only an added token makes a marker, and not its spelling.
+    """
 
     _stream: Stream
 
@@ -70,13 +84,13 @@ class Parser:
     # Text
 
     def parse(self, text: str, token_ids: Sequence[int] = ()) -> Message:
-        """Parses a whole output. The stream is left as it is."""
+        """Parses a whole output: its `text`, and its `token_ids` if you have them. The stream is left as it is."""
         stream, aligner = self._open(token_ids)
         _finish(stream, aligner, aligner.feed(text, as_ints(token_ids)) if aligner else text)
         return stream.message()
 
     def parse_delta(self, text: str, token_ids: Sequence[int] = ()) -> Delta:
-        """Reads the next piece of the output, and returns what is now certain."""
+        """Reads the next piece of the output, as `text` and any `token_ids`, and returns what is now certain."""
         if self._texts is not None:
             try:
                 [token_id] = token_ids
@@ -85,16 +99,19 @@ class Parser:
             if self._texts.get(token_id) != text:
                 return self._align(text, token_ids)
         stream = self._stream
-        fast_path = stream.fast_path
-        return fast_path(stream, text)
+        # This is `stream.feed`, written out: the call would cost a tenth of a token's time.
+        fast = stream.fast
+        path = fast.path
+        delta = path(fast, text)
+        return stream.step(text) if delta is None else delta
 
     def finish(self) -> Delta:
         """Ends the stream, and returns what was withheld."""
         if not self._begun:
             self._begin(())
-        if not self._stream.final:
+        if not self._stream.buffer.final:
             _finish(self._stream, self._aligner, "")
-            self._stream.fast_path, self._texts = _refuse, None
+            self._stream.fast.path, self._texts = _refuse, None
         return self._stream.delta()
 
     @property
@@ -103,7 +120,7 @@ class Parser:
         return self._stream.message() if self._begun else Message()
 
     def stream(self, pieces: Iterable[str]) -> Iterator[Delta]:
-        """The deltas of an output that are not empty, `finish()` included."""
+        """Reads all the `pieces` of an output, and yields the deltas that are not empty, `finish()` included."""
         for piece in pieces:
             if delta := self.parse_delta(piece):
                 yield delta
@@ -111,7 +128,7 @@ class Parser:
             yield delta
 
     async def astream(self, pieces: AsyncIterable[str]) -> AsyncIterator[Delta]:
-        """As `stream`, for an async iterator."""
+        """As `stream`, for an async iterator of `pieces`."""
         async for piece in pieces:
             if delta := self.parse_delta(piece):
                 yield delta
@@ -138,8 +155,7 @@ class Parser:
         if aligner := self._aligner:
             text = aligner.feed(text, token_ids)
             self._texts = aligner.texts if aligner.level else _NO_TEXTS
-        stream = self._stream
-        return stream.fast_path(stream, text) if text else Delta()
+        return self._stream.feed(text) if text else Delta()
 
     # Token ids. None of these changes the stream.
 
@@ -152,7 +168,7 @@ class Parser:
         return self._triggers
 
     def is_reasoning_end(self, input_ids: Sequence[int]) -> bool:
-        """Whether the turn in these ids, prompt and output together, is past its reasoning."""
+        """Whether the turn in `input_ids`, prompt and output together, is past its reasoning."""
         return (
             not self._turn.format.thoughts or History(self._turn, input_ids, may_be_prompt=True).reasoning_has_ended()
         )
@@ -167,13 +183,17 @@ class Parser:
         return self._gate.find(delta_ids, input_ids[max(0, before - TAIL) : before]) is not None
 
     def find_reasoning_end(self, token_ids: Sequence[int], preceding: Sequence[int] = ()) -> ReasoningEnd:
-        """The token that completes the marker which ends open reasoning; `(len(token_ids), False)` for none."""
+        """The token of `token_ids` that completes the marker which ends open reasoning.
+
+        `preceding` are the ids before them, in which the marker may have begun. Where reasoning does not end, the
+        offset is `len(token_ids)`.
+        """
         if type(token_ids) not in _PLAIN_SEQUENCES:
             token_ids = as_ints(token_ids)
         may_end = not (self._triggers or self._find_triggers()).isdisjoint(token_ids)
         if may_end and (found := self._gate.find(token_ids, preceding)):
             return ReasoningEnd(found.offset, found.implicit)
-        return _NO_END_IN_ONE if len(token_ids) == 1 else ReasoningEnd(len(token_ids), False)
+        return _NO_END_IN_ONE if len(token_ids) == 1 else ReasoningEnd(len(token_ids), implicit=False)
 
     @property
     def reasoning_end_token_ids(self) -> frozenset[int]:
@@ -186,11 +206,11 @@ class Parser:
         return self._gate.implicit_ids
 
     def count_reasoning_tokens(self, token_ids: Sequence[int]) -> int:
-        """The tokens between the reasoning markers."""
+        """How many of an output's `token_ids` stand between the reasoning markers."""
         return sum("reasoning" in kinds for _, kinds in History(self._turn, token_ids).kinds())
 
     def extract_content_ids(self, token_ids: Sequence[int]) -> list[int]:
-        """The tokens of the content and the calls, and any end tokens after them."""
+        """Those of an output's `token_ids` that are content or calls, and any end tokens after them."""
         tokens = self._turn.tokens
         found: list[int] = []
         for index, kinds in History(self._turn, token_ids).kinds():
@@ -202,7 +222,10 @@ class Parser:
     # The format
 
     def render(self, message: Message | Mapping[str, Any]) -> str:
-        """The text that the model would write, and that this parser reads back as the message."""
+        """The text that the model would write, and that this parser reads back as `message`.
+
+        That is a `Message`, or an assistant's message in OpenAI's form.
+        """
         from .render.renderer import render
 
         return render(self._turn.as_tokenized(), message)
@@ -210,7 +233,12 @@ class Parser:
     def tool_constraint(
         self, backend: str = "guidance", parallel_tool_calls: bool = True
     ) -> StructuredOutputsParams | None:
-        """The decoding constraint that holds calls to the tools and `tool_choice`, or None with no tools."""
+        """The decoding constraint that holds calls to the tools and `tool_choice`, or None with no tools.
+
+        Args:
+            backend: The structured-output back end that will compile it.
+            parallel_tool_calls: Whether the turn may hold more than one call.
+        """
         from .constraints.tool_calls import tool_constraint
 
         return tool_constraint(self._turn.as_tokenized(), *self._tool_choice, backend, parallel_tool_calls)
@@ -252,10 +280,10 @@ def _check_prompt_ids(prompt: Any, tokenizer: Any) -> None:
 def _finish(stream: Stream, aligner: Aligner | None, text: str) -> None:
     rest, doubtful, end_tokens = aligner.finish() if aligner else ("", "", 0)
     stream.finish(text + rest)
-    if doubtful and stream.field.end == stream.position:
-        stream.field.withdraw(doubtful)  # it may have been a stop string, so it counts only as markup
-    stream.position += end_tokens
+    if doubtful and stream.fields.open.end == stream.buffer.length:
+        stream.fields.open.withdraw(doubtful)  # it may have been a stop string, so it counts only as markup
+    stream.buffer.length += end_tokens
 
 
-def _refuse(stream: Stream, text: str) -> Delta:
+def _refuse(paths: FastPaths, text: str) -> Delta:
     raise RuntimeError("parse_delta() after finish(): make a new Parser for each turn")

@@ -16,7 +16,7 @@ with warnings.catch_warnings():
     # The API fixes the name `json`, which pydantic has for a deprecated method.
     warnings.filterwarnings("ignore", 'Field name "json"')
 
-    class _Fields(BaseModel):
+    class _ParamFields(BaseModel):
         model_config = ConfigDict(frozen=True, extra="forbid")
 
         json: dict[str, Any] | str | type[BaseModel] | None = None  # type: ignore[assignment]
@@ -27,7 +27,7 @@ with warnings.catch_warnings():
         structural_tag: dict[str, Any] | str | None = None
 
 
-class StructuredOutputsParams(_Fields):
+class StructuredOutputsParams(_ParamFields):
     """Exactly one constraint. Anything wrong with it raises `InvalidRequestError` here.
 
     Args:
@@ -84,7 +84,7 @@ def spec_of(params: StructuredOutputsParams) -> Spec:
         raise InvalidRequestError(f"A constraint must be StructuredOutputsParams, not {type(params).__name__}.")
     given = _set_fields(params or ())
     if len(given) != 1:
-        kinds, found = ", ".join(_Fields.model_fields), " and ".join(given) or "none"
+        kinds, found = ", ".join(_ParamFields.model_fields), " and ".join(given) or "none"
         raise InvalidRequestError(f"A constraint takes exactly one of {kinds}, but this has {found}.")
     ((kind, value),) = given.items()
     with blaming(kind):

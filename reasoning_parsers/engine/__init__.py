@@ -1,1 +1,47 @@
-"""A format compiled to states, and the stream that walks them. Private."""
+"""The engine: a format compiled to states, and the stream that walks them. All of it is private.
+
+The pipeline
+------------
+
+    compile/   Format -> Machine: states, and a pattern for the transitions out of each. It is shared by all requests.
+    run/       One turn. A delta passes the end filter and joins the buffer. The text reader or the call reader
+               consumes it, and writes to the fields and the calls, from which the `Delta` is taken.
+    values/    One reader for each notation of a value, behind one protocol. Each writes JSON text.
+    tokens/    Token ids, as marked text for the same machine.
+
+What depends on the grammar alone is decided in compile/. What depends on the request's tools, or on the text so
+far, is decided in run/, by the reader that takes or refuses a transition.
+
+Why a cut between deltas changes nothing
+----------------------------------------
+
+A pattern answers "yes", "no" or "not yet" (compile/patterns.py), and a reader acts only on the first two. On "not
+yet" it stops, and the buffer withholds the rest. So every decision is made on the same characters, wherever the
+output was cut, and `parse()` is the stream fed once.
+
+Where text can wait
+-------------------
+
+    run/end_filter.py   end tokens, which are markup only if nothing follows them
+    run/buffer.py       the start of a transition; and all that follows the checkpoint, where a reader may go back
+    run/fields.py       trailing whitespace, and a closer that closes nothing
+    values/             a value whose type is still open, and part of an escape
+    run/fast_paths.py   a few deferred characters, which only moves a cut
+
+To hold text back until later output says what it was, set the buffer's checkpoint, read on, and then either let it go
+or rewind. The cost stays linear as long as text that has been rewound over cannot be rewound over again.
+
+One call, delta by delta
+------------------------
+
+With `call = "<call>" NAME "<args>" ARGS "</call>"`:
+
+    "Hi <ca"          The text reader writes "Hi ". The field hands out "Hi", and withholds the space.
+                      "<ca" is "not yet", so the buffer withholds it.
+    "ll>now<args>"    The transition `<call> NAME <args>` matches. The call reader takes it: the call exists,
+                      and the delta has its id and name.
+    '{"a": '          A JSON reader passes the text on.
+    '"b'              A fast path finds that no event can happen in this delta, and remembers that.
+    '"}</call>'       The value ends, and the call with it. The text reader meets the closer, and hands it to the
+                      call reader, which counts it as part of the call.
+"""

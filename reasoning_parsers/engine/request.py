@@ -41,16 +41,16 @@ class RequestFormat:
         """This turn with its markers as the tokenizer, if any, spells them: a checkpoint's suffix is filled in."""
         return self if self.tokenizer is None else replace(self, format=self.tokens.format, _tokens=None)
 
-    def open(self, marked: bool = False) -> Stream:
+    def open(self, *, marked: bool = False) -> Stream:
         """A stream of plain or of marked text, in the state in which the prompt leaves the turn."""
         machine = self.tokens.machine(self.options) if marked else compile_machine(self.format, self.options)
-        return open_stream(machine, self.trims, self.tools, self.tail(marked), self.switched)
+        return open_stream(machine, self.tools, self.tail(marked=marked), switched=self.switched, trims=self.trims)
 
-    def start(self, for_tokens: bool = False) -> TurnStart:
+    def start(self, *, for_tokens: bool = False) -> TurnStart:
         """Where the turn starts. `for_tokens` gives it in marked text, with reasoning split even under %unsplit."""
         machine = self.tokens.machine(self.options, splits=True) if for_tokens else self.open().machine
         tail = self.tail(marked=for_tokens)
-        return TurnStart.of(open_stream(machine, self.trims, self.tools, tail, self.switched), tail)
+        return TurnStart.of(open_stream(machine, self.tools, tail, switched=self.switched, trims=self.trims), tail)
 
     def read(self, text: str) -> Message:
         """The message of a whole output."""
@@ -58,7 +58,7 @@ class RequestFormat:
         stream.finish(text)
         return stream.message()
 
-    def tail(self, marked: bool = False) -> str | None:
+    def tail(self, *, marked: bool = False) -> str | None:
         """What the prompt holds of this turn."""
         prompt = self.prompt
         if prompt is None or not len(prompt):

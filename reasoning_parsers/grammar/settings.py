@@ -12,7 +12,6 @@ from .ids import DEFAULT_IDS, IDS_PATTERN, IdForm
 from .rules import suggestion
 from .syntax import VERSION, Condition, Statement
 
-ID_FIELD = re.compile(r"\{(name|index|random:[1-9]\d?)\}")
 OWN_SETTINGS = ("version", "reasoning", "tool", "model", "note")  # these describe one file, and `use` leaves them
 
 _FLAG = (r"|yes|no", "nothing, `yes` or `no`")

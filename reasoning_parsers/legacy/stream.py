@@ -103,8 +103,8 @@ class LegacyStream:
         # The fields as the hand-written parser gave them, and with the whitespace rule applied.
         self._raw_reasoning: list[str] = []
         self._raw_content: list[str] = []
-        self._reasoning = Field(trims=trims, indents=False, problems=[], unmark=None)
-        self._content = Field(trims=trims, indents=True, problems=[], unmark=None)
+        self._reasoning = Field([], trims=trims, keeps_indent=False)
+        self._content = Field([], trims=trims, keeps_indent=True)
         self._reasoning.touch()
         self._position = 0  # of the next write: a field takes positions below zero for the prompt's
         self._problems: list[Problem] = []

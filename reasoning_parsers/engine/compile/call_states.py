@@ -1,16 +1,38 @@
-"""Builds the transitions and states of calls, by following the grammar from one fact to the next."""
+"""Builds the states and transitions of calls, by following the grammar from one event to the next.
+
+`_branch` takes the steps that can come next (walk.py), and follows each through markers and words until it meets an
+event. There the path ends in a transition, whose target is the state for the rest of the expression. Steps that begin
+alike are followed together, as in the subset construction, so a state's routes form a tree of patterns.
+
+From the start of `"<a>" NAME ("<k>" KEY "=" VALUE ";")* "</a>"` there is one route with two transitions:
+`<a> NAME <k>` to the state before a key, and `<a> NAME </a>` back to the text.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 
 from ... import limits
 from ...grammar.expressions import CAPTURED, TAGGED_VALUES, Element, Expr, Hole, holes
+from ...grammar.literals import first_literals, min_length
 from ...grammar.settings import Notation
 from . import patterns, walk
 from .patterns import LINE, SPACE, Marker, Spelling, either, literal, peek
-from .states import Action, CallState, Reading, Route, Stage, TextState, Transition, new_group
+from .states import (
+    Action,
+    CallState,
+    CallTransition,
+    ElementTransition,
+    Reading,
+    Role,
+    Route,
+    Stage,
+    TextState,
+    TextTransition,
+    Transition,
+    new_group,
+)
 from .walk import BARE, BEGIN, LOOSE, Rest, Step
 
 _ANYTHING_ELSE = SPACE + Spelling(rf"(?:{patterns.END}|(?=\S))", "(?!)", patterns.END)
@@ -33,37 +55,36 @@ class _Path:
     """One way out of a state, as far as it has been followed."""
 
     known: _Known
-    transition: Transition = field(default_factory=lambda: Transition(Action.CALL))
+    transition: CallTransition = field(default_factory=lambda: CallTransition(Role.CONTINUES))
     layout: str = ""  # after its last marker
-    echo: TextState | None = None  # where its text goes on, if calls are text
+    as_text: TextState | None = None  # where its text goes on, if calls are text
 
 
 class CallStates:
-    def __init__(self, calls: Expr, notation: Notation, tools_known: bool, alarms: list[Route]) -> None:
+    def __init__(self, calls: Expr, notation: Notation, tools_known: bool) -> None:
         self._start = (walk.fold(calls),)
         self._notation = notation
         self._tools_known = tools_known
-        self._alarms = alarms
         self._states: dict[object, CallState] = {}
         self._closing: dict[object, TextState] = {}
 
     def openers(self) -> list[Marker]:
         """The markers that by themselves say that a call begins."""
         entries = self._entries(None)
-        return _distinctive(s for s in entries if any(item is walk.DONE for item, _ in walk.reachable([s[1]], ())))
+        return _unambiguous(s for s in entries if any(item is walk.DONE for item, _ in walk.reachable([s[1]], ())))
 
     def closers(self) -> list[Marker]:
         calls = [after for item, after in walk.reachable([self._start]) if item is BEGIN]
-        return _distinctive(walk.closers(calls))
+        return _unambiguous(walk.closers(calls))
 
     def last_closers(self) -> list[Marker]:
         last = (step for step in walk.reachable([self._start], ()) if isinstance(step[0], Marker))
-        return _distinctive(s for s in last if all(i is walk.FINISHED for i in _skip_done(s[1])))
+        return _unambiguous(s for s in last if all(i is walk.FINISHED for i in _skip_done(s[1])))
 
-    def routes(self, home: TextState, lacks: Hole | None = None, echo: TextState | None = None) -> list[Route]:
+    def routes(self, home: TextState, lacks: Hole | None = None, as_text: TextState | None = None) -> list[Route]:
         """The ways into a call: by its opener, or those that lack one as `lacks` says."""
         return self._branch(
-            self._entries(lacks), _Path(_Known(home, lacks), Transition(Action.CALL, begins=True), echo=echo)
+            self._entries(lacks), _Path(_Known(home, lacks), CallTransition(Role.BEGINS), as_text=as_text)
         )
 
     def _entries(self, lacks: Hole | None) -> list[Step]:
@@ -90,7 +111,7 @@ class CallStates:
             for item, after in list(steps):
                 omissible = isinstance(item, Marker) or (_is(item, "ARGS") and item is not walk.MEMBERS["ARGS"])
                 if omissible and not walk.awaits_arguments([after]) and not walk.awaits_id([after]):
-                    steps += [step for step in walk.closers([after]) if _distinctive([step])]
+                    steps += [step for step in walk.closers([after]) if _unambiguous([step])]
         return self._branch(steps, path)
 
     def _follow(self, item: Expr, rests: tuple[Rest, ...], path: _Path) -> Iterator[Route]:
@@ -100,13 +121,15 @@ class CallStates:
                 yield Route.any_of(routes).after(item.spelling, item)
         elif isinstance(item, Element):
             state = self._state(Reading.ELEMENT, rests, _with_arguments(path.known), element=item)
-            yield _element_route(item, Action.OPEN_ELEMENT, replace(self._hop(path, state, True), opener=None))
+            group = new_group()
+            keyed = replace(path.transition, groups={**path.transition.groups, "KEY": group}, opener=None)
+            yield _element_opener(item, group, self._arrive(replace(path, transition=keyed), state, confirms=True))
         elif item is walk.FINISHED:
-            yield Route.to(Transition(Action.MARKUP, opener=path.transition.opener))
+            yield Route.to(TextTransition(Action.MARKUP, opener=path.transition.opener))
         elif item is walk.SKIP:
             state = self._state(Reading.SKIP, rests, path.known)
-            yield Route.to(self._hop(path, state)).after(_next_is('"', "{", "["))
-            yield Route.to(self._hop(path, self._resume(rests, path.known))).after(SPACE + patterns.word(r"[\w.+-]"))
+            yield Route.to(self._arrive(path, state)).after(_next_is('"', "{", "["))
+            yield Route.to(self._arrive(path, self._resume(rests, path.known))).after(SPACE + patterns.word(r"[\w.+-]"))
         elif isinstance(item, Hole) and item.name in CAPTURED:
             yield from self._word(item, rests, path)
         elif isinstance(item, Hole) and item is not walk.DONE:
@@ -116,7 +139,7 @@ class CallStates:
         known = path.known
         if not known.named or all(item is walk.SKIP for item, _ in walk.steps(rests)):
             return self._onward(rests, path)
-        whole = path.transition.action is Action.CLOSER or not walk.awaits_arguments(rests)
+        whole = path.transition.role is Role.CLOSES or not walk.awaits_arguments(rests)
         # With no opener, a name is weak evidence: JSON needs its arguments key, and any call needs a known tool.
         doubtful = known.lacks is BARE and not known.has_arguments and (known.in_record or not self._tools_known)
         if whole and doubtful and known.in_record:
@@ -124,9 +147,10 @@ class CallStates:
         if not whole and (known.confirmed or doubtful):
             return self._onward(rests, path)
         known = replace(known, confirmed=True)
-        route = Route.to(self._hop(path, self._close(rests, known) if whole else self._resume(rests, known), True))
+        target = self._close(rests, known) if whole else self._resume(rests, known)
+        route = Route.to(self._arrive(path, target, confirms=True))
         if whole and path.transition.closer_forgotten:
-            closers = either(marker.spelling for marker in _distinctive(walk.closers(rests)))
+            closers = either(marker.spelling for marker in _unambiguous(walk.closers(rests)))
             route = route.after(closers.wrap("(?:", f"){{0,{limits.MARKER_REPEATS}}}") + patterns.END_OF_OUTPUT)
         return [route]
 
@@ -139,18 +163,18 @@ class CallStates:
             in_json=in_record or path.transition.in_json,
         )
         known = path.known
-        if hole.name == "NAME" or (hole.name == "ID" and "{name}" in self._notation.ids and not known.named):
+        if hole.name == "NAME" or (hole.name == "ID" and self._notation.id_form.holds_name and not known.named):
             known = replace(known, named=True, in_record=in_record)
             if path.transition.opener and known.lacks is not BARE:
                 endless = patterns.same(rf"(?!\s)(?:{character}){{{limits.WORD_LENGTH + 1}}}")
-                yield Route.to(Transition(Action.LONG_NAME)).after(SPACE + endless)
+                yield Route.to(TextTransition(Action.LONG_NAME)).after(SPACE + endless)
         if routes := self._onward(rests, replace(path, known=known, transition=transition, layout="")):
             yield Route.any_of(routes).after(SPACE + patterns.word(character, group))
 
     def _value(self, hole: Hole, rests: tuple[Rest, ...], path: _Path) -> Iterator[Route]:
         def enter(reading: Reading, spelling: Spelling) -> Route:
             state = self._state(reading, rests, _with_arguments(path.known), hole.name)
-            return Route.to(self._hop(path, state, path.known.named)).after(spelling)
+            return Route.to(self._arrive(path, state, confirms=path.known.named)).after(spelling)
 
         if hole.name in TAGGED_VALUES:
             layouts = {path.layout.replace("\n", "\r\n"), path.layout} - {""}
@@ -168,12 +192,12 @@ class CallStates:
                 yield enter(Reading.INVALID, _ANYTHING_ELSE)
             elif hole in walk.MEMBERS.values():
                 yield from self._follow(
-                    walk.SKIP, rests, replace(path, transition=replace(path.transition, spoils=True))
+                    walk.SKIP, rests, replace(path, transition=replace(path.transition, invalidates=True))
                 )
 
-    def _hop(self, path: _Path, target: TextState | CallState, confirms: bool = False) -> Transition:
-        if path.echo:
-            return Transition(Action.KEEP_AS_TEXT, path.echo, path.transition.opener)
+    def _arrive(self, path: _Path, target: TextState | CallState, *, confirms: bool = False) -> Transition:
+        if path.as_text:
+            return TextTransition(Action.KEEP_AS_TEXT, path.as_text, opener=path.transition.opener)
         return replace(
             path.transition,
             target=target,
@@ -195,9 +219,9 @@ class CallStates:
             if reading is Reading.BETWEEN:
                 return self._onward(rests, _Path(known))
             if reading is Reading.VALUE:
-                return self._value_exits(rests, known) + self._alarms
+                return self._value_routes(rests, known)
             if element:
-                return self._element_exits(element, rests) + self._alarms
+                return self._element_routes(element, rests)
             return [route for route in self._closing_routes(rests, known) + self.routes(known.home) if route.first]
 
         key = (reading, rests, known, hole, element)
@@ -214,11 +238,11 @@ class CallStates:
             )
         return self._states[key]
 
-    def _value_exits(self, rests: tuple[Rest, ...], known: _Known) -> list[Route]:
+    def _value_routes(self, rests: tuple[Rest, ...], known: _Known) -> list[Route]:
         """Rule 17: the closer with what may follow it; and, at the start of a line, that alone."""
         beyond = tuple(after for item, after in walk.steps(rests) if isinstance(item, Marker))
-        forgotten = self._onward(beyond, _Path(known, Transition(Action.CALL, closer_forgotten=True)))
-        closers = _distinctive(walk.closers(beyond))
+        forgotten = self._onward(beyond, _Path(known, CallTransition(Role.CONTINUES, closer_forgotten=True)))
+        closers = _unambiguous(walk.closers(beyond))
 
         def begins_here(marker: Marker) -> Spelling:
             if all(marker is not closer for closer in closers):
@@ -229,20 +253,21 @@ class CallStates:
         in_place = [route.after(begins_here(route.first), route.first) for route in forgotten if route.first]
         return self._branch(walk.steps(rests), _Path(known)) + in_place
 
-    def _element_exits(self, element: Element, rests: tuple[Rest, ...]) -> list[Route]:
-        markers = [_markers(end)[0] for end in element.items] + _distinctive(walk.closers(rests))
+    def _element_routes(self, element: Element, rests: tuple[Rest, ...]) -> list[Route]:
+        markers = [_markers(end)[0] for end in element.items] + _unambiguous(walk.closers(rests))
         follows = peek(either([*(marker.spelling for marker in markers), patterns.END_OF_OUTPUT]))
+        closer, inner_closer, opener = new_group(), new_group(), new_group()
         return [
-            _element_route(element, Action.CLOSE_ELEMENT, Transition(Action.CLOSE_ELEMENT), follows),
-            _element_route(element, Action.CLOSE_ELEMENT, Transition(Action.CLOSE_INNER_ELEMENT)),
-            _element_route(element, Action.OPEN_ELEMENT, Transition(Action.OPEN_ELEMENT)),
+            _element_closer(element, ElementTransition(closer, opens=False), follows),
+            _element_closer(element, ElementTransition(inner_closer, opens=False, before_text=True), Spelling()),
+            _element_opener(element, opener, ElementTransition(opener, opens=True)),
         ]
 
     def _closing_routes(self, rests: tuple[Rest, ...], known: _Known) -> list[Route]:
         """Any closer that is still to come, or the next call of the list."""
-        closers = self._branch(walk.closers(rests), _Path(replace(known, confirmed=True), Transition(Action.CLOSER)))
+        closers = self._branch(walk.closers(rests), _Path(replace(known, confirmed=True), CallTransition(Role.CLOSES)))
         following = [after for item, after in walk.reachable(rests) if item is BEGIN]
-        next_call = _Path(_Known(known.home, known.lacks), Transition(Action.CALL, begins=True, follows_call=True))
+        next_call = _Path(_Known(known.home, known.lacks), CallTransition(Role.FOLLOWS))
         # While the outer opener is still open, a call needs none of its own.
         return closers + self._branch([*walk.steps(following), *self._entries(LOOSE)], next_call)
 
@@ -256,7 +281,7 @@ class CallStates:
             own = self._closing_routes(rests, _Known(home, known.lacks, named=True, has_arguments=True))
             return [route for route in own if route.is_unambiguous or stage is not Stage.RUNNING] + home.routes(stage)
 
-        return self._closing.setdefault(key, TextState(home.reasoning, routes, between_markers=True))
+        return self._closing.setdefault(key, TextState(reasoning=home.reasoning, routes=routes, between_markers=True))
 
 
 def _is(item: Expr, name: str) -> bool:
@@ -266,15 +291,17 @@ def _is(item: Expr, name: str) -> bool:
 def _precedence(item: Expr) -> tuple[int, int]:
     """Longer markers first, then words, and last a value, which can begin with anything."""
     if isinstance(item, Marker):
-        return 0, -patterns.size(item.expr)
-    return 1 + (item is walk.FINISHED or bool(holes(item) & (TAGGED_VALUES | {"PYTHON"}))), 0
+        return 0, -min_length(item.expr)
+    if item is walk.FINISHED or holes(item) & (TAGGED_VALUES | {"PYTHON"}):
+        return 2, 0
+    return 1, 0
 
 
 def _with_arguments(known: _Known) -> _Known:
     return replace(known, has_arguments=True, confirmed=known.named)
 
 
-def _distinctive(steps: Iterable[Step]) -> list[Marker]:
+def _unambiguous(steps: Iterable[Step]) -> list[Marker]:
     markers = {item.spelling: item for item, _ in steps if isinstance(item, Marker) and item.is_unambiguous}
     return list(markers.values())
 
@@ -294,20 +321,26 @@ def _markers(expr: Expr) -> list[Marker]:
 
 def _word_class(hole: str, following: list[Expr]) -> str:
     """A word runs to what follows it. Inside quotes or a tag it may hold spaces; a bare name may not (rule 14)."""
-    firsts = {text[0] for item in following if isinstance(item, Marker) for text in patterns.first_literals(item.expr)}
+    firsts = {text[0] for item in following if isinstance(item, Marker) for text in first_literals(item.expr)}
     stops = patterns.one_of(c for c in firsts if not c.isalnum())
     enclosing = set("\"'>" if hole in ("NAME", "ID") else "\"'<>")
     if firsts and all(c in enclosing or (c >= "\ud800" and c <= "\ud8ff" and "<" in enclosing) for c in firsts):
-        return f"[^{patterns.WIDE}{stops}{'' if hole == 'KEY' and firsts <= set(chr(34) + chr(39)) else '<>'}]"
+        is_quoted_key = hole == "KEY" and firsts <= {'"', "'"}
+        return f"[^{patterns.WIDE}{stops}]" if is_quoted_key else f"[^{patterns.WIDE}{stops}<>]"
     return f"[^{patterns.NARROW}{stops}]"
 
 
-def _element_route(element: Element, action: Action, transition: Transition, then: Spelling | None = None) -> Route:
+def _element_opener(element: Element, key_group: str, transition: Transition) -> Route:
     opener, closer = map(_markers, element.items)
-    before, after = opener if action is Action.OPEN_ELEMENT else closer
-    group = new_group()
-    spelling = before.spelling + patterns.word(_word_class("KEY", [after]), group) + after.spelling
-    if action is Action.OPEN_ELEMENT:
-        spelling = patterns.same(f"(?!{closer[0].spelling.whole})") + spelling
-    groups: Mapping[str, str] = {**transition.groups, "KEY": group}
-    return Route.to(replace(transition, groups=groups)).after(spelling + (then or Spelling()), before)
+    not_a_closer = patterns.same(f"(?!{closer[0].spelling.whole})")
+    return Route.to(transition).after(not_a_closer + _tag(opener, key_group), opener[0])
+
+
+def _element_closer(element: Element, transition: ElementTransition, then: Spelling) -> Route:
+    closer = _markers(element.items[1])
+    return Route.to(transition).after(_tag(closer, transition.key_group) + then, closer[0])
+
+
+def _tag(markers: list[Marker], key_group: str) -> Spelling:
+    before, after = markers
+    return before.spelling + patterns.word(_word_class("KEY", [after]), key_group) + after.spelling

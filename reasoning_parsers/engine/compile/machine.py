@@ -1,4 +1,9 @@
-"""Compiles a format into the places of a turn. The order of blocks, and what is tolerated, is decided here."""
+"""Compiles a format into the text states of a turn. The order of blocks, and what is tolerated, is decided here.
+
+There is one state for content and one for each kind of thought. Each lists its routes by `Stage`, since more can
+begin straight after a marker than in running text: `<think>` opens reasoning at the start of a turn, and is text in
+the middle of an answer. The routes into calls come from call_states.py.
+"""
 
 from __future__ import annotations
 
@@ -11,11 +16,13 @@ from typing import NamedTuple
 from ... import limits
 from ...grammar.expressions import Expr, holes, written
 from ...grammar.format import Block, Format, union
-from ..run.end_tokens import EndTokens
+from ...grammar.literals import first_literals
+from ..shared import Shared
 from .call_states import CallStates
-from .patterns import END_OF_OUTPUT, LINE, Marker, either, first_literals, one_of, peek, same, searching, spell
+from .end_tokens import EndTokens
+from .patterns import END_OF_OUTPUT, LINE, Marker, either, one_of, peek, same, searching, spell
 from .reasoning import CallEffect, any_boundary, any_opener, block_ends, reopening_thoughts, repeated_thoughts
-from .states import Action, Route, Stage, TextState, Transition
+from .states import Action, Route, Stage, TextState, TextTransition
 from .walk import BARE, LOOSE
 
 
@@ -27,8 +34,8 @@ class Options(NamedTuple):
     interleaved: bool | None = None
 
 
-class Machine:
-    """Immutable to its users, and safe to share: it only ever fills caches."""
+class Machine(Shared):
+    """A format's states under one request's options. `unmark` takes the marks of added tokens out of text."""
 
     def __init__(self, format: Format, options: Options, unmark: Callable[[str], str] | None = None) -> None:
         self.prefix = ""
@@ -49,11 +56,13 @@ class Machine:
         self.has_markers = bool(
             format.thoughts or format.answers or format.markup or self.parses_calls or self.in_messages
         )
-        self._alarms = _routes([format.end], Action.ALARM)
-        self.calls = format.calls and CallStates(format.calls, format.notation, options.tools_known, self._alarms)
-        self.content = self._place(False, self._content_routes, between_markers=self.in_messages)
-        self.thoughts = {block: self._block_place(block, True) for block in format.thoughts}
-        self._answers = {b: self._block_place(b, False) if self.in_messages else self.content for b in format.answers}
+        self.calls = format.calls and CallStates(format.calls, format.notation, options.tools_known)
+        self.content = self._state(self._content_routes, reasoning=False, between_markers=self.in_messages)
+        self.thoughts = {block: self._block_state(block, reasoning=True) for block in format.thoughts}
+        self._answers = {
+            block: self._block_state(block, reasoning=False) if self.in_messages else self.content
+            for block in format.answers
+        }
 
     @functools.cached_property
     def reasoning_marker(self) -> re.Pattern[str]:
@@ -77,7 +86,11 @@ class Machine:
         """Those of the strings in which a marker is data, once arguments have gone wrong."""
         calls, quote = self.format.calls, self.format.notation.quote
         used = holes(calls) if calls else set()
-        return (quote,) if quote else ("'", '"') if "PYTHON" in used else () if "KEY" in used else ('"',)
+        if quote:
+            return (quote,)
+        if "PYTHON" in used:
+            return ("'", '"')
+        return () if "KEY" in used else ('"',)
 
     @functools.cached_property
     def reasoning_closers(self) -> list[Marker]:
@@ -87,16 +100,16 @@ class Machine:
     def call_closers(self) -> list[Marker]:
         return self.calls.closers() if self.calls else []
 
-    def _place(
-        self, reasoning: bool, routes: Callable[[Stage], list[Route]], between_markers: bool = False
+    def _state(
+        self, routes: Callable[[Stage], list[Route]], *, reasoning: bool, between_markers: bool = False
     ) -> TextState:
         """Adds what holds in all text: inline markup, spelled newlines and the spans in which those are text."""
 
         def verbatim(block: Block) -> TextState:
             def inner(stage: Stage) -> list[Route]:
-                return routes(Stage.RUNNING) + _routes([block.closer], Action.KEEP_AS_TEXT, place) + common
+                return routes(Stage.RUNNING) + _routes([block.closer], Action.KEEP_AS_TEXT, state) + common
 
-            return TextState(reasoning, inner) if block.closer else place
+            return TextState(reasoning=reasoning, routes=inner) if block.closer else state
 
         def all_routes(stage: Stage) -> list[Route]:
             spans = [
@@ -104,15 +117,15 @@ class Machine:
             ]
             return routes(stage) + spans + _routes([self.format.newline], Action.NEWLINE) + common
 
-        common = _routes([self.format.markup], Action.MARKUP) + self._alarms
-        place = TextState(reasoning, all_routes, between_markers)
-        return place
+        common = _routes([self.format.markup], Action.MARKUP)
+        state = TextState(reasoning=reasoning, routes=all_routes, between_markers=between_markers)
+        return state
 
     def _openers(self, thoughts: Iterable[Block], answers: Iterable[Block]) -> list[Route]:
-        places = {block: self.thoughts[block] for block in thoughts} | {
+        states = {block: self.thoughts[block] for block in thoughts} | {
             block: self._answers[block] for block in answers
         }
-        return [Route.by(Marker(block.opener), Action.SWITCH, place) for block, place in places.items()]
+        return [Route.by(Marker(block.opener), Action.SWITCH, state) for block, state in states.items()]
 
     def _content_routes(self, stage: Stage) -> list[Route]:
         no_content = stage in (Stage.NOTHING, Stage.NO_CONTENT)
@@ -133,15 +146,17 @@ class Machine:
         if closers and self.calls and not self.parses_calls and not self.in_messages:
             # Calls are text here, but an answer that closes just before them has closed all the same.
             closer, calls = Marker(closers), peek(either(opener.spelling for opener in self.calls.openers()))
-            routes.insert(0, Route.to(Transition(Action.MARKUP, opener=closer)).after(closer.spelling + calls, closer))
+            routes.insert(
+                0, Route.to(TextTransition(Action.MARKUP, opener=closer)).after(closer.spelling + calls, closer)
+            )
         return routes
 
-    def _block_place(self, block: Block, reasoning: bool) -> TextState:
+    def _block_state(self, block: Block, *, reasoning: bool) -> TextState:
         def routes(stage: Stage) -> list[Route]:
             ends = block_ends(self.format, block, calls_allowed=self.options.calls_allowed)
             found = _routes([ends.closer], Action.SWITCH, self.content) + self._openers(ends.thoughts, ends.answers)
             if ends.call is not CallEffect.NONE:
-                found += self._calls_inside(place if ends.call is CallEffect.PAUSES else self.content)
+                found += self._calls_inside(state if ends.call is CallEffect.PAUSES else self.content)
             if self.in_messages:
                 return [_from_a_literal(route) for route in found]
             if reasoning:
@@ -150,18 +165,14 @@ class Machine:
                 found += _routes((thought.opener for thought in repeated), Action.MARKUP)
             return found
 
-        place = self._place(reasoning, routes)
-        return place
+        state = self._state(routes, reasoning=reasoning)
+        return state
 
     def _calls_inside(self, home: TextState) -> list[Route]:
         """Rule 12. Punctuation is too common in reasoning to end it."""
         if self.in_messages or self.parses_calls:
             routes = [route for route in self._call_routes(home) if route.is_unambiguous or self.in_messages]
-            return [
-                route
-                for route in routes
-                if any(transition.action is not Action.MARKUP for transition in route.transitions.values())
-            ]
+            return [route for route in routes if not _is_only_markup(route)]
         if self.calls and home is self.content:
             return [Route.by(opener, Action.KEEP_AS_TEXT, home) for opener in self.calls.openers()]
         return []
@@ -170,20 +181,24 @@ class Machine:
         if self.calls and self.parses_calls:
             return self.calls.routes(home) + ([] if self.in_messages else self._dangling(self.calls.openers()))
         if self.calls and self.in_messages:
-            return self.calls.routes(home, echo=self._call_as_text)
+            return self.calls.routes(home, as_text=self._call_as_text)
         return []
 
     @functools.cached_property
     def _call_as_text(self) -> TextState:
         """Rule 20: a call's message is passed on whole, so that no part of it is read as another message."""
         terminators = self.calls.last_closers() if self.calls else []
-        routes = [Route.by(marker, Action.KEEP_AS_TEXT, self.content) for marker in terminators] + self._alarms
-        return TextState(False, lambda stage: routes, echo=True)
+        routes = [Route.by(marker, Action.KEEP_AS_TEXT, self.content) for marker in terminators]
+        return TextState(reasoning=False, routes=lambda stage: routes, keeps_markers=True)
 
     def _dangling(self, openers: list[Marker]) -> list[Route]:
         markers = either(marker.spelling for marker in (*openers, *self.call_closers, *self.reasoning_closers))
         tail = markers.wrap("(?:", f"){{1,{limits.MARKER_REPEATS}}}") + END_OF_OUTPUT
-        return [Route.to(Transition(Action.DANGLING, opener=o)).after(o.spelling + tail, o) for o in openers]
+        return [Route.to(TextTransition(Action.DANGLING, opener=o)).after(o.spelling + tail, o) for o in openers]
+
+
+def _is_only_markup(route: Route) -> bool:
+    return all(isinstance(way, TextTransition) and way.action is Action.MARKUP for way in route.transitions.values())
 
 
 def _from_a_literal(route: Route) -> Route:

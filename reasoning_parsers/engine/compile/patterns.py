@@ -3,6 +3,10 @@ r"""Markup as `re` patterns that can tell "no" from "not yet".
 Patterns run on a buffer that ends in one extra NUL. In the `live` form every piece may also match a prefix of itself
 followed by that NUL, so a match that takes in the NUL means "wait for more". Alternatives are tried in order, and
 the first that has not failed decides: that is why a result cannot depend on where the stream was cut.
+
+    live form of "</a>"   on "</a>x\0" matches "</a>"    yes
+                          on "</\0"    matches "</\0"    not yet
+                          on "</b\0"   does not match    no
 """
 
 from __future__ import annotations
@@ -13,14 +17,14 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from ... import limits
-from ...grammar.expressions import Choice, Expr, Hole, Repeat, Splice, Text, may_be_empty, written
+from ...grammar.expressions import Choice, Expr, Hole, Repeat, Splice, Text, written
+from ...grammar.literals import is_unambiguous, min_length
 
 GAP = r"\s*"
 END = r"\0?\Z"
-MARKS = "\ud800-\ud8ff"  # stand-ins for added tokens (tokens.py); no word holds one
+MARKS = "\ud800-\ud8ff"  # stand-ins for added tokens (tokens/marks.py); no word holds one
 NARROW = rf"""\s<>"'`(){{}}\[\],;=|\\\0-\x1f{MARKS}"""
 WIDE = rf"\n\r\0{MARKS}"
-PUNCTUATION_LENGTH = 3
 
 
 @dataclass(frozen=True)
@@ -58,9 +62,11 @@ def literal(text: str) -> Spelling:
     return Spelling(f"(?:{whole}|{prefixes}{END})", whole, f"(?:{whole}|{END})")
 
 
-def word(character: str, group: str = "", longest: bool = True) -> Spelling:
+def word(character: str, group: str = "", *, longest: bool = True) -> Spelling:
     """A run of a character class. It waits at the end of the buffer, since the run may go on."""
-    run = rf"(?!\s)(?:{character}){{1,{limits.WORD_LENGTH}}}" + f"(?!{character})" * longest
+    run = rf"(?!\s)(?:{character}){{1,{limits.WORD_LENGTH}}}"
+    if longest:
+        run += f"(?!{character})"
     whole = f"(?P<{group}>{run})" if group else run
     return Spelling(rf"(?:{whole}(?:\0\Z)?|{END})", whole, END if group else rf"(?:{run}(?!\0\Z)|{END})")
 
@@ -75,7 +81,8 @@ LINE = Spelling(
 _TEXT = rf'[^<>"{WIDE}]{{0,{limits.WORD_LENGTH}}}(?![^<>"{WIDE}])'
 
 
-def spell(expr: Expr, spliced: bool = False) -> Spelling:
+def spell(expr: Expr, *, spliced: bool = False) -> Spelling:
+    """The patterns of markup. Inside a `spliced` literal, no whitespace may stand between items."""
     gap = Spelling() if spliced else SPACE
     if isinstance(expr, Text):
         text = expr.text if spliced else expr.text.strip()
@@ -86,40 +93,19 @@ def spell(expr: Expr, spliced: bool = False) -> Spelling:
         character = "[0-9]" if expr.name == "INDEX" else f"[^{NARROW}]"
         return LINE if expr.name == "LINE" else gap + word(character, longest=not spliced)
     if isinstance(expr, Choice):
-        return either(spell(option, spliced) for option in sorted(expr.items, key=size, reverse=True))
+        return either(spell(option, spliced=spliced) for option in sorted(expr.items, key=min_length, reverse=True))
     if isinstance(expr, Repeat):
-        item = spell(expr.items[0], spliced)
+        item = spell(expr.items[0], spliced=spliced)
         if expr.many:
-            separator = sum((spell(between, spliced) for between in expr.items[1:]), Spelling())
+            separator = sum((spell(between, spliced=spliced) for between in expr.items[1:]), Spelling())
             item += (separator + item).wrap("(?:", f"){{0,{limits.MARKER_REPEATS - 1}}}")
         return item.wrap("(?:", ")?") if expr.optional else item
     if isinstance(expr, Splice) and not spliced:
         first, *middle, last = expr.items
         parts = (Text(written(first).lstrip()), *middle, Text(written(last).rstrip()))
-        inner = sum((spell(part, True) for part in parts), Spelling())
+        inner = sum((spell(part, spliced=True) for part in parts), Spelling())
         return SPACE + Spelling(inner.live, inner.whole, f"(?:{inner.whole}|{END})")
-    return sum((spell(item, spliced) for item in expr.children), Spelling())
-
-
-def size(expr: Expr) -> int:
-    """The fewest characters of literal text that it matches."""
-    if isinstance(expr, Text):
-        return len(expr.text.strip())
-    if isinstance(expr, Repeat):
-        return 0 if expr.optional else size(expr.items[0])
-    return min(map(size, expr.items)) if isinstance(expr, Choice) else sum(map(size, expr.children))
-
-
-def first_literals(expr: Expr) -> set[str]:
-    """The literals that a match can begin with. One that begins with a word is not found in running text."""
-    if isinstance(expr, Text):
-        return {expr.text.strip()} - {""}
-    found: set[str] = set()
-    for item in expr.children[: 1 if isinstance(expr, Repeat) else None]:
-        found |= first_literals(item)
-        if not isinstance(expr, Choice) and not may_be_empty(item):
-            break
-    return found
+    return sum((spell(item, spliced=spliced) for item in expr.children), Spelling())
 
 
 def one_of(characters: Iterable[str]) -> str:
@@ -152,7 +138,7 @@ class Marker(Expr):
     @cached_property
     def is_unambiguous(self) -> bool:
         """Punctuation, such as `]` or a code fence, means something only where it is expected."""
-        return not self.syntax and size(self.expr) > PUNCTUATION_LENGTH
+        return not self.syntax and is_unambiguous(self.expr)
 
     @property
     def layout_before(self) -> str:

@@ -1,8 +1,17 @@
 """The compiled form of a format: states, and the transitions between them.
 
-A transition is all the markup from one fact to the next (a field opens, a call is named, a value opens, the arguments
-close), matched by one pattern. Until it matches, its text is withheld; if it fails, that text was never markup.
-A state's pattern is compiled when a stream first reaches it.
+An *event* is something that the stream acts on: a field opens, a call is named, a value opens, the arguments close.
+A *transition* is all the markup from one event to the next, matched by one pattern. Until it matches, its text is
+withheld. If it fails, that text was never markup.
+
+For `call = "<call>" NAME ("<key>" KEY "<value>" VALUE "</value>")* "</call>"`:
+
+    content  --  <call> NAME <key>        -->  between  (the call exists, since its name is whole)
+    between  --  KEY <value>              -->  value
+    value    --  </value> <key>           -->  between
+    value    --  </value> </call>         -->  content
+
+A state's patterns are compiled when a stream first reaches it.
 """
 
 from __future__ import annotations
@@ -11,57 +20,91 @@ import itertools
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from enum import Enum, IntEnum, auto
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Any
 
-from ..constants import Constants
-from .patterns import Marker, Spelling, either, first_literals, one_of, same, searching
+from ...grammar.literals import first_literals
+from ..shared import Shared
+from .patterns import Marker, Spelling, either, one_of, same, searching
 
 _group_numbers = itertools.count()
+
+Matcher = Callable[[str, int], re.Match[str] | None]
 
 
 def new_group() -> str:
     return f"g{next(_group_numbers)}"
 
 
-class Action(Constants):
-    SWITCH: ClassVar[Action]  # markup that opens or closes a field
-    MARKUP: ClassVar[Action]  # markup that changes nothing
-    STRAY: ClassVar[Action]  # a closer with nothing open: markup, unless content stands on both sides
-    NEWLINE: ClassVar[Action]
-    KEEP_AS_TEXT: ClassVar[Action]  # kept as text, although it changes the place
-    CALL: ClassVar[Action]
-    CLOSER: ClassVar[Action]  # of a call whose arguments are whole
-    DANGLING: ClassVar[Action]  # an opener with only markers between it and the end of the output
-    LONG_NAME: ClassVar[Action]
-    OPEN_ELEMENT: ClassVar[Action]
-    CLOSE_ELEMENT: ClassVar[Action]
-    CLOSE_INNER_ELEMENT: ClassVar[Action]  # text follows, which only an element inside another allows
-    ALARM: ClassVar[Action]  # no transition at all: it only takes an end token off the fast path
+class Stage(IntEnum):
+    """What has been visible in a turn. In all but RUNNING, only whitespace has come since the last marker."""
+
+    NOTHING = auto()
+    NO_CONTENT = auto()
+    CONTENT = auto()
+    RUNNING = auto()
 
 
-class Stage(Constants):
-    """What has been visible. In all but RUNNING, only whitespace has come since the last marker."""
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Transition:
+    opener: Marker | None = None  # the first marker on the way
 
-    NOTHING: ClassVar[Stage]
-    NO_CONTENT: ClassVar[Stage]
-    CONTENT: ClassVar[Stage]
-    RUNNING: ClassVar[Stage]
+
+class Action(Enum):
+    """What a `TextTransition` does."""
+
+    SWITCH = auto()  # markup that opens or closes a field
+    MARKUP = auto()  # markup that changes nothing
+    STRAY = auto()  # a closer with nothing open: markup, unless content stands on both sides
+    NEWLINE = auto()
+    KEEP_AS_TEXT = auto()  # kept as text, although it changes the state
+    DANGLING = auto()  # a call's opener with only markers between it and the end of the output
+    LONG_NAME = auto()
 
 
 @dataclass(frozen=True, slots=True)
-class Transition:
+class TextTransition(Transition):
+    """Markup of reasoning and content. With no target, the state stays."""
+
     action: Action
-    target: TextState | CallState | None = None
-    opener: Marker | None = None  # the first marker on the way
+    target: TextState | None = None
+
+
+class Role(Enum):
+    """What a `CallTransition` is to its call."""
+
+    BEGINS = auto()
+    FOLLOWS = auto()  # it begins the next call of a list that is open
+    CONTINUES = auto()
+    CLOSES = auto()  # a closer after the arguments
+
+
+@dataclass(frozen=True, slots=True)
+class CallTransition(Transition):
+    """Markup of a call, with the words that stand in it."""
+
+    role: Role
+    target: TextState | CallState | None = None  # None only while it is being built
     groups: Mapping[str, str] = field(default_factory=dict)  # hole name -> the group that captures it
-    begins: bool = False  # a new call
-    confirms: TextState | None = None  # the call exists from here on, and stands in this place
-    follows_call: bool = False
+    confirms: TextState | None = None  # the call exists from here on, and stands in this state
     only_offered: bool = False
     in_json: bool = False  # its words have JSON's escapes
     closer_forgotten: bool = False
-    spoils: bool = False  # the arguments are no object
+    invalidates: bool = False  # the arguments are no object
+
+    @property
+    def begins(self) -> bool:
+        return self.role is Role.BEGINS or self.role is Role.FOLLOWS
+
+
+@dataclass(frozen=True, slots=True)
+class ElementTransition(Transition):
+    """A tag inside an argument that nests."""
+
+    key_group: str
+    opens: bool
+    before_text: bool = False  # a closer that text follows, which only an element inside another allows
 
 
 @dataclass(frozen=True)
@@ -84,7 +127,7 @@ class Route:
 
     @classmethod
     def by(cls, marker: Marker, action: Action, target: TextState | None = None) -> Route:
-        return cls.to(Transition(action, target, marker)).after(marker.spelling, marker)
+        return cls.to(TextTransition(action, target, opener=marker)).after(marker.spelling, marker)
 
     def after(self, spelling: Spelling, first: Marker | None = None) -> Route:
         return Route(spelling + self.spelling, self.transitions, first)
@@ -94,36 +137,40 @@ class Route:
         return self.first is not None and self.first.is_unambiguous
 
 
-class Transitions:
-    """The routes out of a state, in order of precedence."""
+class Transitions(Shared):
+    """The ways out of a state, in order of precedence. A match's `lastgroup` is its key in `by_group`."""
 
     def __init__(self, routes: list[Route]) -> None:
         merged = Route.any_of(routes)
-        self.transitions = merged.transitions
+        self.by_group: Mapping[Any, Transition] = merged.transitions
         self.literals = {text for route in routes if route.first for text in first_literals(route.first.expr)}
-        self.firsts = "".join(sorted({text[0] for text in self.literals}))
-        self.first_character = f"[{one_of(self.firsts)}]" if self.firsts else "(?!)"  # as a pattern
-        self.verdicts: dict[object, Any] = {}  # a cache for fast_paths.py
+        firsts = one_of(text[0] for text in self.literals)
+        self.first_character = f"[{firsts}]" if firsts else "(?!)"  # as a pattern
+        self.caches: dict[object, Any] = {}  # of the fast paths
         self._spelling = merged.spelling
 
     @cached_property
-    def search(self) -> Callable[..., re.Match[str] | None]:
+    def search(self) -> Matcher:
+        """Finds the next transition, whole or begun, in running text."""
         return searching(self._spelling.live, self.literals).search
 
     @cached_property
-    def match(self) -> Callable[[str, int], re.Match[str] | None]:
+    def match(self) -> Matcher:
+        """A transition, whole or begun, at a position."""
         return re.compile(self._spelling.live).match
 
     @cached_property
-    def match_whole(self) -> Callable[[str, int], re.Match[str] | None]:
+    def match_whole(self) -> Matcher:
+        """A whole transition, where no more output can come."""
         return re.compile(self._spelling.whole).match
 
     @cached_property
-    def match_cut(self) -> Callable[[str, int], re.Match[str] | None]:
+    def match_cut(self) -> Matcher:
+        """The first markers of a transition, and then the end of the output."""
         return re.compile(self._spelling.cut + r"\Z").match
 
 
-class _ExitsByStage(dict[Stage, Transitions]):
+class _TransitionsByStage(dict[Stage, Transitions]):
     def __init__(self, routes: Callable[[Stage], list[Route]]) -> None:
         self._routes = routes
 
@@ -131,32 +178,38 @@ class _ExitsByStage(dict[Stage, Transitions]):
         return self.setdefault(stage, Transitions(self._routes(stage)))
 
 
-@dataclass(eq=False)
-class TextState:
+@dataclass(eq=False, kw_only=True)
+class TextState(Shared):
     """A state in which text belongs to a field."""
 
     reasoning: bool
     routes: Callable[[Stage], list[Route]]
     between_markers: bool = False  # whitespace before its first transition is markup
-    echo: bool = False  # its own markers are text
+    keeps_markers: bool = False  # its own markers are text
 
     def __post_init__(self) -> None:
-        self.exits: Mapping[Stage, Transitions] = _ExitsByStage(self.routes)
+        self.transitions: Mapping[Stage, Transitions] = _TransitionsByStage(self.routes)
+
+    @cached_property
+    def running(self) -> Transitions:
+        return self.transitions[Stage.RUNNING]
 
 
-class Reading(Constants):
-    BETWEEN: ClassVar[Reading]  # parts of a call: only a transition can come
-    VALUE: ClassVar[Reading]  # tagged
-    ELEMENT: ClassVar[Reading]
-    JSON: ClassVar[Reading]
-    WRAPPED: ClassVar[Reading]  # a JSON string that holds the arguments
-    LITERAL: ClassVar[Reading]  # Python or brace notation
-    SKIP: ClassVar[Reading]
-    INVALID: ClassVar[Reading]  # arguments that went wrong, up to the call's closer
+class Reading(Enum):
+    """What a `CallState` reads."""
+
+    BETWEEN = auto()  # parts of a call: only a transition can come
+    VALUE = auto()  # tagged
+    ELEMENT = auto()
+    JSON = auto()
+    WRAPPED = auto()  # a JSON string that holds the arguments
+    LITERAL = auto()  # Python or brace notation
+    SKIP = auto()  # the value of a record's other key
+    INVALID = auto()  # arguments that went wrong, up to the call's closer
 
 
 @dataclass(eq=False)
-class CallState:
+class CallState(Shared):
     """A state inside a call. Its links are functions, so that only what a stream reaches is built."""
 
     reading: Reading
@@ -168,11 +221,11 @@ class CallState:
     awaits_id: bool = False
 
     @cached_property
-    def exits(self) -> Transitions:
+    def transitions(self) -> Transitions:
         return Transitions(self.routes())
 
     @cached_property
-    def inner_exits(self) -> Transitions:
+    def inner_transitions(self) -> Transitions:
         """Those that count inside brackets, where punctuation belongs to the value."""
         return Transitions([route for route in self.routes() if route.is_unambiguous])
 

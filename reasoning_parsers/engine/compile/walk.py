@@ -1,4 +1,10 @@
-"""Steps through the expression of the calls. A position in it is a `Rest`: the items that are still to come."""
+"""Steps through the expression of the calls, as a parser generator steps through its items.
+
+A position in the expression is a `Rest`: the items that are still to come. `steps` gives what can come next there.
+In `"<a>" NAME ("<k>" KEY)* "</a>"`, the steps after NAME are `"<k>"`, followed by KEY and the loop again, and `"</a>"`.
+
+The expression has passed the grammar's checks, so no loop can be empty and every call has a name.
+"""
 
 from __future__ import annotations
 
@@ -60,32 +66,36 @@ class _Members(Expr):
     first: bool
 
 
-def fold(expr: Expr, opening: bool = True) -> Expr:
+def fold(expr: Expr, *, opening: bool = True) -> Expr:
     """The expression with its markup gathered into markers. `opening` is whether nothing precedes it."""
     if isinstance(expr, Hole) and expr.name == "^":
         return BARE
     if isinstance(expr, Record):
         return expr
     if isinstance(expr, Repeat) and expr.optional and is_markup(expr):
-        marker = Marker(replace(expr, optional=False))
-        is_opener = opening and not any(isinstance(node, Header) for node in descend(expr))
-        return Choice((marker, LOOSE if is_opener else Sequence(())))
+        return _fold_option(expr, opening=opening)
     if is_markup(expr):
         if not may_be_empty(expr) or isinstance(expr, Hole):
             return Marker(expr)
         if isinstance(expr, Text):
             return Sequence(())
     if isinstance(expr, Choice):
-        return Choice(tuple(fold(option, opening) for option in expr.items))
+        return Choice(tuple(fold(option, opening=opening) for option in expr.items))
     if isinstance(expr, Group):
         items = expr.items
         if isinstance(expr, Sequence) and not is_markup(expr):
-            items = _merge_options(items, opening)
-        return replace(expr, items=tuple(fold(item, opening and n == 0) for n, item in enumerate(items)))
+            items = _merge_options(items, opening=opening)
+        return replace(expr, items=tuple(fold(item, opening=opening and n == 0) for n, item in enumerate(items)))
     return expr
 
 
-def _merge_options(items: tuple[Expr, ...], opening: bool) -> tuple[Expr, ...]:
+def _fold_option(option: Repeat, *, opening: bool) -> Choice:
+    marker = Marker(replace(option, optional=False))
+    is_opener = opening and not any(isinstance(node, Header) for node in descend(option))
+    return Choice((marker, LOOSE if is_opener else Sequence(())))
+
+
+def _merge_options(items: tuple[Expr, ...], *, opening: bool) -> tuple[Expr, ...]:
     """Joins optional markup to the marker after it, since each option that stands alone doubles the paths."""
     merged: list[Expr] = []
     for item in items:
@@ -139,7 +149,7 @@ def _open(item: Expr) -> list[Rest]:
         begin = [BEGIN] if any(isinstance(node, Call) for node in descend(body)) else []
         return [(*begin, *separator, body, item), ()]
     if isinstance(item, Record):
-        return [(_OPEN, _Members(item, frozenset(), True))]
+        return [(_OPEN, _Members(item, frozenset(), first=True))]
     if isinstance(item, _Members):
         return list(_members(item))
     return [item.children]
@@ -150,12 +160,12 @@ def _members(members: _Members) -> Iterator[Rest]:
     for index, (keys, item) in enumerate(zip(record.keys, record.items, strict=True)):
         if index not in seen:
             key, hole = _key(keys, members.first), MEMBERS[holes(item).pop()]
-            others = _Members(record, seen | {index}, False)
+            others = _Members(record, seen | {index}, first=False)
             if hole.name == "ARGS":
                 yield key, hole, others
             else:
                 yield key, _QUOTE, hole, _QUOTE, others
-    yield _key((), members.first), SKIP, _Members(record, seen, False)
+    yield _key((), members.first), SKIP, _Members(record, seen, first=False)
     yield (_CLOSE,)
 
 

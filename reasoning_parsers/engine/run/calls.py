@@ -1,86 +1,106 @@
-"""One call while it is being read: its name, its id, and the JSON text of its arguments."""
+"""The calls of a turn: their names, ids and JSON text, where they stand, and what of them has been handed out."""
 
 from __future__ import annotations
 
-import functools
-import os
-import re
-from collections.abc import Callable
+from collections.abc import Mapping
+from typing import Any
 
-from ...grammar.settings import ID_FIELD
-from ...message import ToolCall
+from ...message import Problem, ToolCall, ToolCallDelta
 from ...schema.types import UNKNOWN, Schema
-from ..values.json_text import is_json, quoted, unescaped
-from .fields import GrowingText
-
-_ALPHANUMERIC = b"abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789"
-_BYTE_TO_ALPHANUMERIC = (_ALPHANUMERIC * 5)[:256]
-_WRAPPER_KEYS = ("arguments", "input")
+from .. import problems
+from ..compile.machine import Machine
+from .fields import Unmark
 
 
-@functools.lru_cache(maxsize=64)
-def _random_part(form: str) -> tuple[str, int, str] | None:
-    found = re.fullmatch(r"(.*)\{random:(\d+)\}(.*)", form, re.DOTALL)
-    return (found[1], int(found[2]), found[3]) if found else None
+class CallBuilder:
+    """One call. Readers append its JSON text to `fresh`."""
 
+    __slots__ = ("_unmark", "complete", "fresh", "id", "index", "name", "sent", "valid")
 
-def fresh_id(form: str, name: str, index: int) -> str:
-    if random := _random_part(form):
-        return random[0] + os.urandom(random[1]).translate(_BYTE_TO_ALPHANUMERIC).decode() + random[2]
-    return form.format(name=name, index=index)
-
-
-def name_in_id(form: str, written: str) -> tuple[str, bool]:
-    """The name in an id of the form `prefix{name}separator{index}`, and whether the rest makes it an id."""
-    prefix, _, separator, _, suffix = map(re.escape, ID_FIELD.split(form))
-    found = re.fullmatch(f"(?:{prefix})?(.+?)({separator}[0-9]+{suffix})?", written, re.DOTALL)
-    return (found[1], bool(found[2])) if found else (written, False)
-
-
-class CallBuilder(GrowingText):
-    __slots__ = ("complete", "id", "index", "keys", "name", "schema", "valid", "wrapped", "write")
-
-    def __init__(self, unmark: Callable[[str], str] | None) -> None:
-        GrowingText.__init__(self, unmark)
-        self.write = self.fresh.append
+    def __init__(self, unmark: Unmark) -> None:
+        self._unmark = unmark
         self.id = self.name = ""
-        self.schema = UNKNOWN
-        self.keys: set[str] = set()
+        self.sent: list[str] = []
+        self.fresh: list[str] = []
         self.valid = True
         self.complete = False
         self.index: int | None = None  # once a delta has announced it
-        self.wrapped: list[str] | None = None
 
-    def open_member(self, key: str, may_be_wrapper: bool = False) -> Schema:
-        """Writes the key of an argument that the format spells by itself. The value follows."""
-        self._release_wrapped()
-        is_wrapper = may_be_wrapper and not self.keys and key in _WRAPPER_KEYS
-        if is_wrapper and self.schema is not UNKNOWN and not self.schema.declares(key):
-            self.wrapped = []
-            self.write = self.wrapped.append
-        self.write(f"{', ' if self.keys else '{'}{quoted(key)}: ")
-        self.keys.add(key)
-        return self.schema.member(key)
+    def __str__(self) -> str:
+        text = "".join(self.sent + self.fresh)
+        return self._unmark(text) if self._unmark else text
 
-    def close(self, complete: bool) -> None:
-        self.complete = complete
-        if complete and self.wrapped and (inner := _sole_object("".join(self.wrapped[1:]))):
-            self.fresh.append(inner)
-        else:
-            self._release_wrapped()
-            if complete and (self.keys or not any(self.parts + self.fresh)):
-                self.write("}" if self.keys else "{}")
-        del self.keys, self.schema, self.write  # a flood of calls must fit in memory
-
-    def result(self) -> ToolCall:
-        return ToolCall(self.id, self.name, str(self), self.complete)
-
-    def _release_wrapped(self) -> None:
-        if self.wrapped is not None:
-            self.fresh += self.wrapped
-            self.wrapped, self.write = None, self.fresh.append
+    def take(self) -> str:
+        """The arguments that have not been handed out yet."""
+        text = "".join(self.fresh)
+        self.fresh.clear()
+        self.sent.append(text)
+        return self._unmark(text) if self._unmark else text
 
 
-def _sole_object(value: str) -> str | None:
-    text = (unescaped(value[1:-1]) or "").strip() if value.startswith('"') else value
-    return text if text.startswith("{") and is_json(text) else None
+class Calls:
+    __slots__ = ("_id_form", "_problems", "_settled", "all", "open", "ranges", "tools")
+
+    def __init__(self, machine: Machine, tools: Mapping[str, Any] | None, problems: list[Problem]) -> None:
+        self._id_form = machine.format.notation.id_form
+        self._problems = problems
+        self.tools = tools  # None where the schemas are unknown
+        self.all: list[CallBuilder] = []
+        self.open: CallBuilder | None = None  # the call that is being read. With no name yet, it is not in `all`.
+        self.ranges: list[tuple[int, int]] = []
+        self._settled = 0  # so many calls have ended, and have been handed out whole
+
+    def add(self, call: CallBuilder) -> Schema:
+        """Counts a call whose name is whole, and returns the schema of its arguments."""
+        self.all.append(call)
+        if self.tools is None:
+            return UNKNOWN
+        if call.name not in self.tools:
+            self._problems.append(problems.UNKNOWN_TOOL(name=call.name))
+            return UNKNOWN
+        return Schema(self.tools[call.name], self.tools[call.name])
+
+    def give_id(self, call: CallBuilder) -> None:
+        if not call.id:
+            call.id = self._id_form.fresh(call.name, len(self.all) - 1)
+
+    def end(self, call: CallBuilder, *, cut_off: bool) -> None:
+        self.give_id(call)
+        call.complete = call.valid and not cut_off
+        if cut_off:
+            self._problems.append(problems.CUT_IN_ARGUMENTS(name=call.name))
+        elif not call.valid:
+            self._problems.append(problems.INVALID_ARGUMENTS(name=call.name))
+        elif not any(call.sent) and not any(call.fresh):
+            call.fresh.append("{}")
+
+    def claim(self, start: int, end: int) -> None:
+        """Counts a range of the output as part of a call."""
+        if self.ranges and self.ranges[-1][1] == start:
+            start, _ = self.ranges.pop()
+        self.ranges.append((start, end))
+
+    def report_cut_off(self) -> None:
+        """For an output that ends before a call has its name."""
+        problem = problems.CUT_BEFORE_NAME()
+        if problem not in self._problems[-1:]:
+            self._problems.append(problem)
+
+    def deltas(self) -> tuple[ToolCallDelta, ...]:
+        """What has not been handed out yet."""
+        if self._settled == len(self.all):
+            return ()
+        deltas = []
+        for call in self.all[self._settled :]:
+            if call.index is not None:
+                if call.fresh and (arguments := call.take()):
+                    deltas.append(ToolCallDelta(call.index, arguments))
+            elif call.id:
+                call.index = self._settled
+                deltas.append(ToolCallDelta(call.index, call.take(), call.id, call.name))
+            if call is not self.open:
+                self._settled += 1
+        return tuple(deltas)
+
+    def results(self) -> list[ToolCall]:
+        return [ToolCall(call.id, call.name, str(call), call.complete) for call in self.all if call.id]

@@ -1,83 +1,95 @@
-"""The text of one field, reasoning or content, and what is withheld from it (rules 10 and 24)."""
+"""The text of reasoning and content, and what is withheld from it (rules 10, 21 and 24).
+
+Whitespace at the end of a field is withheld, since a marker may follow and trim it. So is a closer that closes
+nothing. More visible text releases both: in `a \\n</think>` the whitespace is markup, and in `a \\nb` it is text.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import ClassVar
+from enum import Enum, auto
 
 from ...message import Problem
-from ..constants import Constants
+from .. import problems
+from ..compile.machine import Machine
+from ..compile.states import Stage, TextState, Transitions
+
+Unmark = Callable[[str], str] | None
 
 
-class Withheld(Constants):
-    SPACE: ClassVar[Withheld]
-    STRAY: ClassVar[Withheld]  # a closer with nothing open
-    NEWLINE: ClassVar[Withheld]  # one that the output does not spell as such
+class Withheld(Enum):
+    SPACE = auto()
+    STRAY = auto()  # a closer with nothing open
+    NEWLINE = auto()  # one that the output does not spell as such
 
 
-class GrowingText:
-    """Text that grows, and is handed out piece by piece."""
+_SPACE = Withheld.SPACE
 
-    __slots__ = ("fresh", "parts", "unmark")
 
-    def __init__(self, unmark: Callable[[str], str] | None) -> None:
-        self.parts: list[str] = []
-        self.fresh: list[str] = []
-        self.unmark = unmark
+class Field:
+    """One field. Positions below zero are in the prompt: such text counts as visible, but is never handed out.
+
+    With `trims`, whitespace that touches a marker is dropped, and `keeps_indent` spares that of the first line.
+    """
+
+    __slots__ = (
+        "_keeps_indent", "_problems", "_ranges", "_separated_at", "_start", "_touched", "_unmark",
+        "end", "fresh", "parts", "pending", "trims", "visible",
+    )  # fmt: skip
+
+    def __init__(self, problems: list[Problem], *, trims: bool, keeps_indent: bool, unmark: Unmark = None) -> None:
+        self.trims = trims
+        self._keeps_indent = keeps_indent
+        self._problems = problems
+        self._unmark = unmark
+        self.parts: list[str] = []  # all of its text, with the marks of added tokens
+        self.fresh: list[str] = []  # the parts that have not been handed out
+        self.pending: list[tuple[Withheld, int, str]] = []
+        self.visible = False
+        self._touched = False  # by a marker, since the last visible text
+        self._separated_at: int | None = None
+        self._ranges: list[tuple[int, int]] = []
+        self._start = self.end = 0  # of the range that is still growing
+
+    def __str__(self) -> str:
+        text = "".join(self.parts)
+        return self._unmark(text) if self._unmark else text
+
+    @property
+    def ranges(self) -> list[tuple[int, int]]:
+        """Where in the output its text stands."""
+        return [*self._ranges, (self._start, self.end)]
 
     def take(self) -> str:
         """What has not been handed out yet."""
         text = "".join(self.fresh)
         self.fresh.clear()
-        if self.unmark:
-            text = self.unmark(text)
-        self.parts.append(text)
-        return text
-
-    def __str__(self) -> str:
-        text = "".join(self.parts + self.fresh)
-        return self.unmark(text) if self.unmark else text
-
-
-class Field(GrowingText):
-    """Positions below zero are in the prompt: such text counts as visible, but is never handed out."""
-
-    __slots__ = (
-        "_separated_at", "end", "indents", "pending", "problems", "ranges", "start", "touched", "trims", "visible",
-    )  # fmt: skip
-
-    def __init__(
-        self, trims: bool, indents: bool, problems: list[Problem], unmark: Callable[[str], str] | None
-    ) -> None:
-        GrowingText.__init__(self, unmark)
-        self.trims = trims
-        self.indents = indents  # the first line keeps its indentation
-        self.problems = problems
-        self.pending: list[tuple[Withheld, int, str]] = []
-        self.visible = False
-        self.touched = False  # by a marker, since the last visible text
-        self._separated_at: int | None = None
-        self.ranges: list[tuple[int, int]] = []
-        self.start = self.end = 0  # of the range that is still growing
+        return self._unmark(text) if self._unmark else text
 
     def write(self, text: str, start: int) -> None:
         body = text.rstrip()
         if body:
-            if not self.visible and self.touched and self.trims:
+            if not self.visible and self._touched and self.trims:
                 self._write_first(body, start)
             else:
                 if self.pending:
                     self._release()
                 self._commit(body, start)
-            self.visible, self.touched = True, False
+            self.visible, self._touched = True, False
         if len(body) < len(text):
             if self.trims or self.pending:
-                self.pending.append((Withheld.SPACE, start + len(body), text[len(body) :]))
+                self.pending.append((_SPACE, start + len(body), text[len(body) :]))
             else:
                 self._commit(text[len(body) :], start + len(body))
 
+    def extend(self, text: str) -> None:
+        """Adds text that directly follows the field's own, and that a fast path has already handed out."""
+        self.parts.append(text)
+        self.end += len(text)
+
     def touch(self) -> None:
-        self.touched = True
+        """Notes that a marker stands here."""
+        self._touched = True
         if not self.visible:
             self.pending.clear()
 
@@ -94,19 +106,20 @@ class Field(GrowingText):
 
     def insert(self, text: str) -> None:
         """Adds text that the output does not hold."""
-        self.fresh.append(text)
+        self._add(text)
         self.visible = True
 
     def withdraw(self, text: str) -> None:
         """Takes back the end of what has not been handed out yet."""
         fresh = "".join(self.fresh)
-        self.fresh[:] = [fresh.removesuffix(text)]
-        self.end -= len(fresh) - len(self.fresh[0])
+        kept = fresh.removesuffix(text)
+        self.parts[len(self.parts) - len(self.fresh) :] = self.fresh[:] = [kept]
+        self.end -= len(fresh) - len(kept)
 
     def finish(self) -> None:
-        if not (self.trims and self.touched):
+        if not (self.trims and self._touched):
             for kind, start, text in self.pending:
-                if kind is Withheld.SPACE:
+                if kind is _SPACE:
                     self._commit(text, start)
         self.pending.clear()
 
@@ -115,25 +128,66 @@ class Field(GrowingText):
         self.pending.clear()
         text = lead + body
         layout = len(text) - len(text.lstrip())
-        if self.indents:
+        if self._keeps_indent:
             layout = text.rfind("\n", 0, layout) + 1 or layout
         self._commit(text[layout:], start - len(lead) + layout)
 
     def _release(self) -> None:
         for kind, start, text in self.pending:
-            if kind is not Withheld.NEWLINE:
+            if kind is _SPACE:
                 self._commit(text, start)
+            elif kind is Withheld.STRAY:
+                self._commit(text, start)
+                if start >= 0:
+                    self._problems.append(problems.STRAY_MARKER(position=start))
             elif start >= 0:
-                self.fresh.append(text)
-            if kind is Withheld.STRAY and start >= 0:
-                self.problems.append(Problem("stray_marker", f"The closer at {start} closes nothing, and is text."))
+                self._add(text)
         self.pending.clear()
 
     def _commit(self, text: str, start: int) -> None:
         if start < 0:
             text, start = text[-start:], 0
         if start != self.end:
-            self.ranges.append((self.start, self.end))
-            self.start = start
+            self._ranges.append((self._start, self.end))
+            self._start = start
         self.end = start + len(text)
+        self._add(text)
+
+    def _add(self, text: str) -> None:
+        self.parts.append(text)
         self.fresh.append(text)
+
+
+def split_certain(text: str) -> tuple[str, str]:
+    """What a trimming field that withholds nothing hands out of a text, and the rest."""
+    field = Field([], trims=True, keeps_indent=False)
+    field.write(text, 0)
+    return text[: field.end], text[field.end :]
+
+
+class Fields:
+    """Both fields, and the text state that says which of them is open."""
+
+    __slots__ = ("at_edge", "content", "open", "reasoning", "reasoning_is_over", "state")
+
+    def __init__(self, machine: Machine, problems: list[Problem], *, trims: bool) -> None:
+        # Where no marker can follow, there is nothing to withhold whitespace for.
+        trims = trims and machine.has_markers
+        self.reasoning = Field(problems, trims=trims, keeps_indent=False, unmark=machine.unmark)
+        self.content = self.open = Field(problems, trims=trims, keeps_indent=True, unmark=machine.unmark)
+        self.state = machine.content
+        self.at_edge = True  # only whitespace has come since the last marker
+        self.reasoning_is_over = False  # a marker or the request's switch has said so
+
+    def switch(self, state: TextState) -> None:
+        """Goes to a state, just after a marker."""
+        self.state = state
+        self.open = self.reasoning if state.reasoning else self.content
+        self.at_edge = True
+        self.reasoning.touch()
+        self.content.touch()
+
+    def edge_transitions(self) -> Transitions:
+        if self.content.visible:
+            return self.state.transitions[Stage.CONTENT]
+        return self.state.transitions[Stage.NO_CONTENT if self.reasoning.visible else Stage.NOTHING]

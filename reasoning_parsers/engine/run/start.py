@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from ...grammar.format import Block, Format
+from ..compile.end_tokens import visible_end
 from ..compile.machine import Machine
 from ..compile.reasoning import default_thought
-from .end_tokens import visible_end
 from .stream import Stream
 
 _MARKER_WINDOW = 1024  # of the prompt's end, in which its last reasoning marker is looked for
@@ -31,18 +31,18 @@ class TurnStart:
 
     @classmethod
     def of(cls, stream: Stream, prompt_tail: str | None) -> TurnStart:
-        machine = stream.machine
-        otherwise = default_thought(machine.format) if stream.place.reasoning else None  # in a verbatim span
+        machine, fields = stream.machine, stream.fields
+        otherwise = default_thought(machine.format) if fields.state.reasoning else None  # in a verbatim span
         return cls(
             format=machine.format,
             reads_calls=machine.parses_calls,
             prompt_tail=prompt_tail,
-            thought=next((block for block, state in machine.thoughts.items() if state is stream.place), otherwise),
-            reasoning_is_over=stream.decided,
-            has_content=stream.content.visible,
-            in_message=not stream.place.reasoning and stream.place is not machine.content,
-            content_prefix=str(stream.content),
-            pending="".join(stream.held),
+            thought=next((block for block, state in machine.thoughts.items() if state is fields.state), otherwise),
+            reasoning_is_over=fields.reasoning_is_over,
+            has_content=fields.content.visible,
+            in_message=not fields.state.reasoning and fields.state is not machine.content,
+            content_prefix=str(fields.content),
+            pending="".join(stream.buffer.withheld),
         )
 
 
@@ -73,23 +73,29 @@ def turn_so_far(machine: Machine, prompt: str) -> str | None:
 
 
 def open_stream(
-    machine: Machine, trims: bool, tools: Mapping[str, Any] | None, tail: str | None, switched: bool | None
+    machine: Machine, tools: Mapping[str, Any] | None, tail: str | None, *, switched: bool | None, trims: bool
 ) -> Stream:
-    stream = Stream(machine, trims, tools)
+    """A stream that has read the `tail` of the prompt. Where there is none, the switch and the default decide."""
+    stream = Stream(machine, tools, trims=trims)
+    fields = stream.fields
     inside = machine.format.start.inside
     if tail:
-        stream.position = -len(tail)
+        stream.buffer.length = -len(tail)
         stream.scan(tail)
-        if machine.in_messages and stream.place is machine.content and not (stream.held or stream.state):
-            return Stream(machine, trims, tools)
+        if (
+            machine.in_messages
+            and fields.state is machine.content
+            and not (stream.buffer.withheld or stream.call_reader.state)
+        ):
+            return Stream(machine, tools, trims=trims)
         stream.problems.clear()
-        stream.calls[:] = [call for call in stream.calls if call is stream.call]
+        stream.calls.all[:] = [call for call in stream.calls.all if call is stream.calls.open]
         inside = False
     elif switched is not None:
         inside = switched and (inside or tail is None)
-        stream.decided = not switched
-    if inside and machine.thoughts:
-        stream.switch(next(iter(machine.thoughts.values())))
+        fields.reasoning_is_over = not switched
+    if inside and (thought := default_thought(machine.format)):
+        fields.switch(machine.thoughts[thought])
     if machine.prefix and (inside or (tail or "").strip() == machine.prefix):
-        stream.content.insert(machine.unmark(machine.prefix) if machine.unmark else machine.prefix)
+        fields.content.insert(machine.unmark(machine.prefix) if machine.unmark else machine.prefix)
     return stream

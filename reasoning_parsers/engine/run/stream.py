@@ -1,131 +1,137 @@
-"""One turn, from its first delta to its message. `parse()` is this stream, fed once."""
+"""One turn, from its first delta to its message. `parse()` is this stream, fed once.
+
+The stream owns no rule of reading. It puts the parts together, and passes each delta along them:
+
+    end filter -> buffer -> text reader or call reader -> fields and calls -> Delta
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
-from ...message import Delta, Message, Span, SpanKind, ToolCallDelta
+from ...message import Delta, Message, Problem, Span
+from ...spans import Claim, tile
+from .. import problems
 from ..compile.machine import Machine
 from ..compile.patterns import Marker
-from ..compile.states import Transitions
-from . import fast_paths as fast_paths
-from .call_stream import CallStream
-from .end_tokens import EndFilter
+from .buffer import Buffer
+from .call_reader import CallReader
+from .calls import Calls
+from .end_filter import EndFilter
+from .fast_paths import FastPaths, blank_delta, slow
+from .fields import Fields
+from .text_reader import TextReader
 
 
-class Stream(CallStream):
-    __slots__ = ("_calls_sent", "before_deferred", "deferred", "ending", "exits", "fast_path", "run", "verdicts")
-    exits: Transitions
-    verdicts: fast_paths.DeltaCache
+class Stream:
+    __slots__ = ("_ending", "_text_reader", "buffer", "call_reader", "calls", "fast", "fields", "machine", "problems")
 
-    def __init__(self, machine: Machine, trims: bool, tools: Mapping[str, Any] | None) -> None:
-        CallStream.__init__(self, machine, trims, tools)
-        self.ending = EndFilter(machine.ending)
-        self.fast_path: Callable[[Stream, str], Delta] = Stream.step
-        self.deferred = self.before_deferred = (
-            ""  # what a fast_path has put off, and what the machine withholds before it
-        )
-        self.run: list[str] = []
-        self._calls_sent = 0
+    def __init__(self, machine: Machine, tools: Mapping[str, Any] | None, *, trims: bool) -> None:
+        self.machine = machine
+        self.problems: list[Problem] = []
+        self.buffer = buffer = Buffer()
+        self.fields = fields = Fields(machine, self.problems, trims=trims)
+        self.calls = calls = Calls(machine, tools, self.problems)
+        self.call_reader = CallReader(machine, buffer, fields, calls, self.problems)
+        self._text_reader = TextReader(machine, buffer, fields, calls, self.problems, self.call_reader)
+        self._ending = EndFilter(machine.ending)
+        self.fast = FastPaths(machine.ending, buffer, fields, calls, self.call_reader)
+
+    def feed(self, text: str) -> Delta:
+        """Reads a delta, by a fast path if there is one for it."""
+        delta = self.fast.path(self.fast, text)
+        return self.step(text) if delta is None else delta
 
     def step(self, text: str) -> Delta:
-        """Reads any delta. `fast_path` does the same, and is quicker while nothing happens."""
-        if self.run:
-            self.settle()
-        text, self.deferred = self.deferred + text, ""
-        if self.ending.holding or self.ending.alarm(text):
-            text = self.ending.feed(text)
-        if text:
+        """Reads a delta by the slow path."""
+        if text := self._ending.feed(self._with_deferred(text)):
             self.scan(text)
-        self.fast_path = fast_paths.choose(self) or Stream.step
-        return self.delta()
+        delta = self.delta()
+        if self._ending.holding:
+            self.fast.path = slow
+        else:
+            self.fast.choose()
+        return delta
 
-    def settle(self) -> None:
-        """Enters the run of text that a fast_path has handed out into its field."""
-        if self.run:
-            self.last = text = "".join(self.run)
-            self.run.clear()
-            self.field.parts.append(text)
-            self.field.end = self.position = self.position + len(text)
+    def scan(self, text: str) -> None:
+        """Runs the readers over text in which an end token is only text."""
+        buffer, call_reader, text_reader = self.buffer, self.call_reader, self._text_reader
+        if not buffer.load(text):
+            return
+        while True:
+            while buffer.index < buffer.end:
+                reader = call_reader if call_reader.state else text_reader
+                if not reader.read():
+                    break
+            if not (buffer.final and call_reader.give_back()):
+                break
+        buffer.unload()
 
     def finish(self, text: str = "") -> None:
-        self.settle()
-        text, end_tokens = self.ending.finish(self.deferred + text)
+        """Reads the last of the output."""
+        buffer, fields = self.buffer, self.fields
+        text, end_tokens = self._ending.finish(self._with_deferred(text))
+        self.fast.path = slow
         # An end token can also be the marker that closes a call, or reasoning.
-        may_close = end_tokens and (text or self.state or self.held or self.place.echo)
-        if closer := may_close and _closer_at(end_tokens, self.machine.call_closers):
+        may_close = end_tokens and (text or self._may_be_in_call)
+        if may_close and (closer := _closer_at(end_tokens, self.machine.call_closers)):
             self.scan(text)
-            text = closer if self.state or self.held or self.place.echo else ""
+            text = closer if self._may_be_in_call else ""
             end_tokens = end_tokens[len(text) :]
-        self.final = True
-        if text or self.held or self.trial:
+        buffer.final = True
+        if text or buffer.withheld or buffer.checkpoint:
             self.scan(text)
-        self.end_calls()
-        self.position += len(end_tokens)
-        paused = self.machine.format.resumes and self.calls
-        if self.place.reasoning and not paused and not _closer_at(end_tokens, self.machine.reasoning_closers):
-            self.report("unclosed_reasoning", "The output ends inside reasoning.")
-        self.reasoning.finish()
-        self.content.finish()
-        if self.machine.format.fallback and not self.content.visible and not self.calls:
-            self.content.insert(str(self.reasoning) if self.reasoning.visible else "")
+        self.call_reader.finish()
+        buffer.length += len(end_tokens)
+        paused = self.machine.format.resumes and self.calls.all
+        if fields.state.reasoning and not paused and not _closer_at(end_tokens, self.machine.reasoning_closers):
+            self.problems.append(problems.UNCLOSED_REASONING())
+        fields.reasoning.finish()
+        fields.content.finish()
+        if self.machine.format.fallback and not fields.content.visible and not self.calls.all:
+            fields.content.insert(str(fields.reasoning) if fields.reasoning.visible else "")
 
     @property
     def in_reasoning(self) -> bool:
         """Whether reasoning would be open if the output ended here."""
-        return self.place.reasoning and not _closer_at(self.ending.withheld(), self.machine.reasoning_closers)
+        return self.fields.state.reasoning and not _closer_at(self._ending.withheld(), self.machine.reasoning_closers)
 
     def delta(self) -> Delta:
-        delta = fast_paths.blank_delta()
-        delta.reasoning = self.reasoning.take() if self.reasoning.fresh else ""
-        delta.content = self.content.take() if self.content.fresh else ""
-        delta.tool_calls = self._call_deltas() if self._calls_sent < len(self.calls) else ()
+        """What has not been handed out yet."""
+        reasoning, content = self.fields.reasoning, self.fields.content
+        delta = blank_delta()
+        delta.reasoning = reasoning.take() if reasoning.fresh else ""
+        delta.content = content.take() if content.fresh else ""
+        delta.tool_calls = self.calls.deltas()
         return delta
 
-    def _call_deltas(self) -> tuple[ToolCallDelta, ...]:
-        deltas = []
-        for call in self.calls[self._calls_sent :]:
-            if call.index is not None:
-                if call.fresh and (arguments := call.take()):
-                    deltas.append(ToolCallDelta(call.index, arguments))
-            elif call.id:
-                call.index = self._calls_sent
-                deltas.append(ToolCallDelta(call.index, call.take() if call.fresh else "", call.id, call.name))
-            if call is not self.call:
-                self._calls_sent += 1
-        return tuple(deltas)
-
     def message(self) -> Message:
-        self.settle()
+        self.fast.commit()
         return Message.model_construct(
-            reasoning=str(self.reasoning),
-            content=str(self.content),
-            tool_calls=[call.result() for call in self.calls if call.id],
+            reasoning=str(self.fields.reasoning),
+            content=str(self.fields.content),
+            tool_calls=self.calls.results(),
             problems=list(self.problems),
             spans=self._spans(),
         )
 
+    @property
+    def _may_be_in_call(self) -> bool:
+        return bool(self.call_reader.state or self.buffer.withheld or self.fields.state.keeps_markers)
+
+    def _with_deferred(self, text: str) -> str:
+        fast = self.fast
+        if fast.uncommitted:
+            fast.commit()
+        text, fast.deferred = fast.deferred + text, ""
+        return text
+
     def _spans(self) -> list[Span]:
-        """Whatever no field or call has claimed is markup."""
-        claims: list[tuple[int, int, SpanKind]] = [(max(a, 0), b, "tool_call") for a, b in self.call_ranges]
-        claims += [(a, b, "reasoning") for a, b in (*self.reasoning.ranges, (self.reasoning.start, self.reasoning.end))]
-        claims += [(a, b, "content") for a, b in (*self.content.ranges, (self.content.start, self.content.end))]
-        spans: list[Span] = []
-        position = 0
-        for start, end, kind in sorted(claims):
-            if end <= start:
-                continue
-            if start > position:
-                spans.append(Span(position, start, "markup"))
-            if spans and spans[-1].kind == kind:
-                spans[-1].end = end
-            else:
-                spans.append(Span(start, end, kind))
-            position = end
-        if position < self.position:
-            spans.append(Span(position, self.position, "markup"))
-        return spans
+        claims: list[Claim] = [(max(start, 0), end, "tool_call") for start, end in self.calls.ranges]
+        claims += [(start, end, "reasoning") for start, end in self.fields.reasoning.ranges]
+        claims += [(start, end, "content") for start, end in self.fields.content.ranges]
+        return tile(claims, self.buffer.length)
 
 
 def _closer_at(text: str, closers: list[Marker]) -> str:

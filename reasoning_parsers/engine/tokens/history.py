@@ -22,11 +22,11 @@ from typing import NamedTuple
 from ...grammar.expressions import Choice
 from ...grammar.literals import first_literals
 from ...message import SpanKind
+from ..compile.end_tokens import visible_end
 from ..compile.machine import Machine
 from ..compile.patterns import searching, spell
-from ..compile.states import Action, Stage
+from ..compile.states import Action, Stage, TextTransition, Transition
 from ..request import RequestFormat
-from ..run.end_tokens import visible_end
 from ..run.start import last_header, open_stream
 from ..run.stream import Stream
 from .marks import TokenFormat, as_ints
@@ -107,16 +107,21 @@ class History:
         """Whether the turn has left reasoning, or has begun in a way that rules it out."""
         stream = self._stream
         stream.step(self._text)
-        if stream.place.reasoning:
+        if stream.fields.state.reasoning:
             return not stream.in_reasoning
-        return stream.decided or stream.content.visible or bool(stream.trial) or not _may_open_reasoning(stream)
+        return (
+            stream.fields.reasoning_is_over
+            or stream.fields.content.visible
+            or bool(stream.call_reader.unnamed)
+            or not _may_open_reasoning(stream)
+        )
 
     def kinds(self) -> list[tuple[int, set[SpanKind]]]:
         """Each token of the output by its index, with the kinds of the spans that it touches."""
         self._stream.finish(self._text)
         spans = self._stream.message().spans
         begins_with_layout = spans and spans[0].kind == "content" and self._text[: spans[0].end].isspace()
-        if begins_with_layout and self._stream.reasoning.visible:
+        if begins_with_layout and self._stream.fields.reasoning.visible:
             spans[0].kind = "markup"  # layout before the opener is not where content begins
         ends = [span.end for span in spans]
         found = []
@@ -160,22 +165,24 @@ def _begins_with(token_ids: Sequence[int], prefix: Sequence[object]) -> bool:
 
 def _may_open_reasoning(stream: Stream) -> bool:
     """Whether what is withheld at the start of a turn, if anything, can still become the reasoning opener."""
-    buffer = f"\n{''.join(stream.held)}\0"
-    exits = stream.place.exits[Stage.NOTHING]
-    found = exits.match(buffer, 1)
-    target = exits.transitions[found.lastgroup or ""].target if found else None
-    return target in stream.machine.thoughts.values()
+    buffer = f"\n{''.join(stream.buffer.withheld)}\0"
+    transitions = stream.fields.state.transitions[Stage.NOTHING]
+    found = transitions.match(buffer, 1)
+    begun = transitions.by_group[found.lastgroup] if found else None
+    return isinstance(begun, TextTransition) and begun.target in stream.machine.thoughts.values()
+
+
+def _opens_message(transition: Transition) -> bool:
+    if isinstance(transition, TextTransition):
+        return transition.action in (Action.SWITCH, Action.KEEP_AS_TEXT)
+    return True
 
 
 def _is_one_message(machine: Machine, text: str) -> bool:
     """Whether the text is one message of the model's that does not end its turn."""
-    exits = machine.content.exits[Stage.NOTHING]
-    opened = exits.match_whole(f"\n{text}\0", 1)
-    if not opened or exits.transitions[opened.lastgroup or ""].action not in (
-        Action.SWITCH,
-        Action.CALL,
-        Action.KEEP_AS_TEXT,
-    ):
+    transitions = machine.content.transitions[Stage.NOTHING]
+    opened = transitions.match_whole(f"\n{text}\0", 1)
+    if not opened or not _opens_message(transitions.by_group[opened.lastgroup]):
         return False
     format = machine.format
     closers = Choice(tuple(block.closer for block in (*format.thoughts, *format.answers) if block.closer))

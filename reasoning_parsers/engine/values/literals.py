@@ -1,4 +1,8 @@
-"""Turns a value in Python's spelling, or in brace notation, into JSON as it streams. Nothing is evaluated."""
+"""Turns a value in Python's spelling, or in brace notation, into JSON as it streams. Nothing is evaluated.
+
+{'on': True, 'at': (1, 2,)}     ->  {"on": true, "at": [1, 2]}
+{city:<q>Oslo<q>,days:2}        ->  {"city": "Oslo", "days": 2}      with the token quote `<q>`
+"""
 
 from __future__ import annotations
 
@@ -7,12 +11,14 @@ import re
 import sys
 import unicodedata
 from collections.abc import Callable
-from typing import Any, ClassVar
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import Any
 
 from ... import limits
 from ..compile.patterns import MARKS
-from ..constants import Constants
-from .json_text import Write, escaped, find_quote, quoted
+from .json_text import escaped, find_quote, quoted
+from .reader import Mode, ValueReader, is_begun, may_become, partial_pattern
 
 _CONSTANTS = {"True": "true", "False": "false", "None": "null", "true": "true", "false": "false", "null": "null"}
 _CLOSERS = {"{": "}", "[": "]", "(": ")"}
@@ -24,38 +30,36 @@ _BARE_KEY = re.compile(rf"[^:,(){{}}\[\]<\n{MARKS}]{{1,{limits.WORD_LENGTH}}}")
 _OPENING_QUOTE = re.compile(r"""([rRuU]?)('''|\"\"\"|'|")""")
 _DECIMAL = re.compile(r"(?:\+|(-))?(?=\.?\d)(\d*)(\.\d*)?([eE][+-]?\d+)?", re.ASCII)
 _RADIX = re.compile(r"[+-]?0(?:[xX][0-9a-fA-F]{1,256}|[oO][0-7]{1,256}|[bB][01]{1,256})")
-_ESCAPE = re.compile(r"\\(?:[0-7]{1,3}|x[0-9a-fA-F]{2}|u[0-9a-fA-F]{4}|U[0-9a-fA-F]{8}|N\{[\w -]{1,99}\}|[\s\S])")
-_SIMPLE_ESCAPE = re.compile(rf"\\([{re.escape(''.join(_SIMPLE_ESCAPES))}])")
-_ESCAPE_BEGUN = re.compile(r"\\(?:[0-7]{1,2}|x\w?|u\w{0,3}|U\w{0,7}|N(?:\{[\w -]{0,99})?)?")
-# What shows that a quote closes its string, where quotes may nest; then what could still come to that.
-_AFTER_MEMBER = re.compile(r"\s{0,64}(?:([,:)\]}])|\Z)")
-_AFTER_ARGUMENT = re.compile(
-    r"(_,_NAME_=|_(?:,_)?\)_(?:,_)?(?:[\]<MARKS]|NAME\())|_(?:,_)?(?:\)_(?:,_)?(?:NAME)?|(?<=[,\s])NAME_)?\Z"
-    .replace("_", r"\s{0,64}").replace("NAME", r"[\w.-]{1,128}").replace("MARKS", MARKS)
-)  # fmt: skip
+_LONG_ESCAPE = r"\\(?:[0-7]{3}|x[0-9a-fA-F]{2}|u[0-9a-fA-F]{4}|U[0-9a-fA-F]{8}|N\{[\w -]{1,99}\})"
+_ESCAPE = re.compile(rf"{_LONG_ESCAPE}|\\(?:[0-7]{{1,2}}|[\s\S])")
+
+# Where quotes may nest, these show that a quote closes its string.
+_GAP, _NAME = r"\s{0,64}", r"[\w.-]{1,128}"
+_AFTER_MEMBER = rf"{_GAP}[,:)\]}}]"
+_NEXT_ARGUMENT = rf"{_GAP},{_GAP}{_NAME}{_GAP}="
+_END_OF_CALL = rf"{_GAP}(?:,{_GAP})?\){_GAP}(?:,{_GAP})?(?:[\]<{MARKS}]|{_NAME}\()"
+_AFTER_ARGUMENT = f"{_NEXT_ARGUMENT}|{_END_OF_CALL}"
 
 
-class _Expect(Constants):
-    VALUE: ClassVar[_Expect]
-    KEY: ClassVar[_Expect]
-    COLON: ClassVar[_Expect]
-    COMMA: ClassVar[_Expect]
+class _Expect(Enum):
+    VALUE = auto()
+    KEY = auto()
+    COLON = auto()
+    COMMA = auto()
+
+
+@dataclass(slots=True)
+class _Bracket:
+    """A list, tuple or object that is open."""
+
+    closers: str
+    is_object: bool
+    has_comma: bool = False
 
 
 @functools.cache
 def _string_run(quote: str) -> Callable[[str, int, int], Any]:
     return re.compile(rf"[^{quote}\\]*").match
-
-
-def string_piece(text: str, quote: str, has_escapes: bool) -> tuple[str, str] | None:
-    """The JSON of text inside a string, and a last backslash that begins an escape. None where the text may close
-    the string, or has more than simple escapes."""
-    begun = "\\" * (has_escapes and (len(text) - len(text.rstrip("\\"))) % 2)
-    text = text.removesuffix(begun)
-    rest = _SIMPLE_ESCAPE.sub("", text) if has_escapes else text
-    if quote in rest or "\\" in rest:
-        return None
-    return escaped(_SIMPLE_ESCAPE.sub(lambda found: _SIMPLE_ESCAPES[found[1]], text)), begun
 
 
 def _scalar(word: str) -> str | None:
@@ -83,152 +87,169 @@ def _escape_as_json(escape: str) -> str:
     return escaped(chr(code) if code <= sys.maxunicode else escape)
 
 
-class LiteralReader:
-    """Reads one value. With a `token_quote`, strings stand between two of it, unescaped, and keys may be bare."""
+class LiteralReader(ValueReader):
+    """Reads one value. With a `token_quote`, strings stand between two of it, unescaped, and keys may be bare.
 
-    __slots__ = ("_comma", "_expect", "_nested", "_raw", "_token_quote", "done", "failed", "quote", "stack")
+    `is_arguments` says that the value is the whole object of the arguments, and not one member of it.
+    """
 
-    def __init__(self, token_quote: str = "", nested_quotes: bool = False) -> None:
+    __slots__ = ("_comma", "_expect", "_is_arguments", "_nested", "_quote", "_raw", "_stack", "_token_quote")
+
+    def __init__(
+        self, out: list[str], token_quote: str = "", *, nested_quotes: bool = False, is_arguments: bool = False
+    ) -> None:
+        super().__init__(out)
         self._token_quote = token_quote
         self._nested = nested_quotes
+        self._is_arguments = is_arguments
         self._expect = _Expect.VALUE
         self._comma = False  # written only once another member comes, since the last may be followed by one
+        self._stack: list[_Bracket] = []
+        self._quote = ""  # of the string that is open
         self._raw = False
-        self.stack: list[tuple[str, bool, int]] = []  # closers allowed, whether an object, commas so far
-        self.quote = ""
-        self.done = self.failed = False
 
     @property
-    def has_escapes(self) -> bool:
-        """Of the string that is open."""
-        return not self._raw and self.quote != self._token_quote
+    def mode(self) -> Mode:
+        return (self._quote, self._raw, self._token_quote) if self._quote else None
 
-    def step(self, buffer: str, position: int, end: int, final: bool, write: Write, is_object: bool = False) -> int:
-        """Consumes one token. It stays put to wait for more, and where it has `failed`."""
-        if self.quote:
-            return self._in_string(buffer, position, end, final, write)
-        character = buffer[position]
+    @mode.setter
+    def mode(self, mode: Any) -> None:
+        self._quote, self._raw, self._token_quote = mode
+
+    def is_plain(self, text: str) -> bool:
+        return self._quote[0] not in text
+
+    def step(self, text: str, position: int, end: int, *, final: bool) -> int:
+        if self._quote:
+            return self._in_string(text, position, end, final=final)
+        character = text[position]
         if character.isspace():
-            return _SPACE.match(buffer, position, end).end()  # type: ignore[union-attr]
-        if self.stack and character in self.stack[-1][0]:
-            return self._close(position, write)
+            return _SPACE.match(text, position, end).end()  # type: ignore[union-attr]
+        if self._stack and character in self._stack[-1].closers:
+            return self._close(position)
         if self._expect in (_Expect.COLON, _Expect.COMMA):
-            return self._separator(character, position, write)
-        depth = len(self.stack) + (not is_object)  # a lone value stands inside the object of the arguments
-        if character in _CLOSERS and self._expect is _Expect.VALUE and depth < limits.NESTING:
-            is_object = character == "{" or (is_object and not self.stack)
-            self._begin("{" if is_object else "[", write)
-            self.stack.append((_CLOSERS[character] + "}" * (is_object and character == "("), is_object, 0))
-            self._expect = _Expect.KEY if is_object else _Expect.VALUE
+            return self._separator(character, position)
+        nesting = self.depth if self._is_arguments else self.depth + 1
+        if character in _CLOSERS and self._expect is _Expect.VALUE and nesting < limits.NESTING:
+            self._open(character)
             return position + 1
-        return self._string_or_word(buffer, position, end, final, write)
+        return self._string_or_word(text, position, end, final=final)
 
-    def _begin(self, text: str, write: Write) -> None:
-        write(", " + text if self._comma else text)
+    def _begin(self, text: str) -> None:
+        self.out.append(", " + text if self._comma else text)
         self._comma = False
 
     def _ended(self) -> None:
         self._expect = _Expect.COLON if self._expect is _Expect.KEY else _Expect.COMMA
-        self.done = not self.stack
+        self.done = not self._stack
 
-    def _close(self, position: int, write: Write) -> int:
-        closers, is_object, commas = self.stack[-1]
-        lacks_value = is_object and self._expect in (_Expect.COLON, _Expect.VALUE)
+    def _open(self, character: str) -> None:
+        is_object = character == "{" or (self._is_arguments and not self._stack)
+        closers = ")}" if is_object and character == "(" else _CLOSERS[character]
+        self._begin("{" if is_object else "[")
+        self._stack.append(_Bracket(closers, is_object))
+        self.depth += 1
+        self._expect = _Expect.KEY if is_object else _Expect.VALUE
+
+    def _close(self, position: int) -> int:
+        bracket = self._stack[-1]
+        lacks_value = bracket.is_object and self._expect in (_Expect.COLON, _Expect.VALUE)
         # `(1)` is no list, but the `[` has been sent.
-        self.failed = lacks_value or (closers == ")" and not commas and self._expect is _Expect.COMMA)
-        if self.failed:
-            return position
-        write("}" if is_object else "]")
-        self.stack.pop()
+        is_no_tuple = bracket.closers == ")" and not bracket.has_comma and self._expect is _Expect.COMMA
+        if lacks_value or is_no_tuple:
+            return self.fail(position)
+        self.out.append("}" if bracket.is_object else "]")
+        self._stack.pop()
+        self.depth -= 1
         self._comma, self._expect = False, _Expect.VALUE
         self._ended()
         return position + 1
 
-    def _separator(self, character: str, position: int, write: Write) -> int:
-        self.failed = character != (":" if self._expect is _Expect.COLON else ",")
-        if self.failed:
-            return position
-        closers, is_object, commas = self.stack[-1]
+    def _separator(self, character: str, position: int) -> int:
+        if character != (":" if self._expect is _Expect.COLON else ","):
+            return self.fail(position)
+        bracket = self._stack[-1]
         if character == ":":
-            write(": ")
+            self.out.append(": ")
         else:
-            self._comma, self.stack[-1] = True, (closers, is_object, commas + 1)
-        self._expect = _Expect.KEY if is_object and character == "," else _Expect.VALUE
+            self._comma = bracket.has_comma = True
+        self._expect = _Expect.KEY if bracket.is_object and character == "," else _Expect.VALUE
         return position + 1
 
-    def _string_or_word(self, buffer: str, position: int, end: int, final: bool, write: Write) -> int:
-        token, opening = self._token_quote, _OPENING_QUOTE.match(buffer, position, end)
-        if token and buffer.startswith(token, position, end):
-            self.quote, stop = token, position + len(token)
-        elif end - position < len(token) and token.startswith(buffer[position:end]):
+    def _string_or_word(self, text: str, position: int, end: int, *, final: bool) -> int:
+        token, opening = self._token_quote, _OPENING_QUOTE.match(text, position, end)
+        if token and text.startswith(token, position, end):
+            self._quote, stop = token, position + len(token)
+        elif is_begun(token, text, position, end):
             return position
         elif opening:
             self._raw, quote, stop = opening[1] in ("r", "R"), opening[2], opening.end()
-            if not final and len(quote) == 1 and end - stop < 2 and buffer[stop:end] in ("", quote):
+            if not final and len(quote) == 1 and end - stop < 2 and text[stop:end] in ("", quote):
                 return position  # it may yet be a triple quote
-            self.quote = quote
+            self._quote = quote
         else:
-            return self._word(buffer, position, end, final, write)
-        self._begin('"', write)
+            return self._word(text, position, end, final=final)
+        self._begin('"')
         return stop
 
-    def _word(self, buffer: str, position: int, end: int, final: bool, write: Write) -> int:
+    def _word(self, text: str, position: int, end: int, *, final: bool) -> int:
         is_key = self._expect is _Expect.KEY
-        bare_key = is_key and bool(self._token_quote)
-        found = (_BARE_KEY if bare_key else _WORD).match(buffer, position, end)
-        if found and found.end() == end and not final:
-            return position
-        text = found and (found[0].strip() if bare_key else _scalar(found[0]))
-        if found and found.end() == end and not text:
-            return position  # cut off, not wrong
-        if not found or not text or len(found[0]) == limits.NUMBER_LENGTH:
-            self.failed = True
-            return position
-        self._begin(quoted(text) if is_key else text, write)
+        is_bare_key = is_key and bool(self._token_quote)
+        found = (_BARE_KEY if is_bare_key else _WORD).match(text, position, end)
+        if not found:
+            return self.fail(position)
+        word = found[0].strip() if is_bare_key else _scalar(found[0])
+        if found.end() == end and not (final and word):
+            return position  # still arriving, or cut off: not wrong
+        if not word or len(found[0]) == limits.NUMBER_LENGTH:
+            return self.fail(position)
+        self._begin(quoted(word) if is_key else word)
         self._ended()
         return found.end()
 
-    def _in_string(self, buffer: str, position: int, end: int, final: bool, write: Write) -> int:
-        quote = self.quote
+    def _in_string(self, text: str, position: int, end: int, *, final: bool) -> int:
+        quote = self._quote
         if quote == self._token_quote:
-            stop = find_quote(buffer, position, end, quote, final)
+            stop = find_quote(text, position, end, quote, final=final)
         else:
-            stop = _string_run(quote[0])(buffer, position, end).end()
+            stop = _string_run(quote[0])(text, position, end).end()
         if stop > position:
-            write(escaped(buffer[position:stop]))
+            self.out.append(escaped(text[position:stop]))
             return stop
-        if buffer[position] == "\\" and quote != self._token_quote:
-            return self._escape(buffer, position, end, final, write)
-        closes = buffer.startswith(quote, position, end)
-        if not closes and not final and end - position < len(quote) and quote.startswith(buffer[position:end]):
+        if text[position] == "\\" and quote != self._token_quote:
+            return self._escape(text, position, end, final=final)
+        return self._at_quote(text, position, end, final=final)
+
+    def _at_quote(self, text: str, position: int, end: int, *, final: bool) -> int:
+        quote = self._quote
+        if not final and is_begun(quote, text, position, end):
             return position
+        closes = text.startswith(quote, position, end)
         if closes and self._nested:
-            follows = (_AFTER_MEMBER if self.stack else _AFTER_ARGUMENT).match(buffer, position + len(quote), end)
-            if follows and not follows[1] and not final:
+            pattern = partial_pattern(_AFTER_MEMBER if self._stack else _AFTER_ARGUMENT)
+            follows = pattern.match(text, position + len(quote), end, partial=True)
+            if follows and follows.partial and not final:
                 return position
             closes = follows is not None
         if not closes:
-            write(escaped(buffer[position]))
+            self.out.append(escaped(text[position]))
             return position + 1
-        write('"')
-        self.quote = ""
+        self.out.append('"')
+        self._quote = ""
         self._ended()
         return position + len(quote)
 
-    def _escape(self, buffer: str, position: int, end: int, final: bool, write: Write) -> int:
-        if not final and _ESCAPE_BEGUN.fullmatch(buffer, position, end):
+    def _escape(self, text: str, position: int, end: int, *, final: bool) -> int:
+        if not final and may_become(_LONG_ESCAPE, text, position, end):
             return position
-        found = _ESCAPE.match(buffer, position, end)
-        text = found[0] if found else "\\"
-        write(escaped(text) if self._raw or not found else _escape_as_json(text))
-        return position + len(text)
+        found = _ESCAPE.match(text, position, end)
+        escape = found[0] if found else "\\"
+        self.out.append(escaped(escape) if self._raw or not found else _escape_as_json(escape))
+        return position + len(escape)
 
 
 def python_as_json(text: str) -> str | None:
     """The JSON of a whole text that is one Python value."""
-    reader, position = LiteralReader(), 0
-    pieces: list[str] = []
-    while position < len(text) and not reader.done:
-        if position == (position := reader.step(text, position, len(text), True, pieces.append)):
-            return None
-    return "".join(pieces) if reader.done and position == len(text) else None
+    reader = LiteralReader([])
+    stop = reader.read(text, final=True)
+    return "".join(reader.out) if reader.done and stop == len(text) else None

@@ -1,26 +1,32 @@
-"""A value in a tagged format: raw text whose type comes from the schema (rule 18)."""
+"""A value in a tagged format: raw text whose type comes from the schema (rule 18).
+
+The text `12` is the string "12" where the schema allows only strings, and the number 12 elsewhere. So a value is
+withheld while it could still be of another type, and streams once it cannot: `12 m` is a string at its space.
+"""
 
 from __future__ import annotations
 
 import re
 import sys
+from typing import Any
 
 from ... import limits
 from ...schema.types import ANY, STRING, Types
-from .json_text import Write, escaped, is_json, may_become_json, quoted
+from .json_text import escaped, is_json, may_become_json, quoted
 from .literals import python_as_json
+from .reader import Mode, ValueReader, may_become, partial_pattern
 
 WRITTEN_JSON: Types = frozenset({"json"})  # the model has said that the value is JSON, of whatever type
 
 _KINDS = {"{": "object", "[": "array", "t": "boolean", "f": "boolean", "n": "null", '"': "string"}
 _WORDS = {"true": "boolean", "false": "boolean", "null": "null"}
-_WORDS_BEGUN = {word[:length] for word in (*_WORDS, "True", "False", "None") for length in range(len(word) + 1)}
-_NUMBER_BEGUN = re.compile(r"-?(?:(?:0|[1-9]\d*)(?:\.\d*)?(?:(?<!\.)[eE][+-]?\d*)?)?", re.ASCII)
-_PYTHON_BEGUN = re.compile(r"\s*(?:[\[{(]|[-+.\d][\w.+-]*\s*\Z)")
+_CONSTANTS = (*_WORDS, "True", "False", "None")
+_NUMBER = r"-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?(?:[eE][+-]?[0-9]+)?"
+_PYTHON_START = re.compile(r"\s*(?:[\[{(]|[-+.\d][\w.+-]*\s*\Z)")
 _TOO_DEEP = re.compile(rf'(?:[ \n]*(?:\[|\{{[ \n]*"\w*":)){{{limits.NESTING + 1}}}')
 _LEADING_ZERO = re.compile(r"[+-]?0[\d_]+")
 _ENTITY = re.compile(r"&(?:(lt|gt|amp|quot|apos)|#([0-9]{1,7})|#[xX]([0-9a-fA-F]{1,6}));")
-_ENTITY_BEGUN = re.compile(r"&#?\w{0,7}\Z")
+_LONGEST_ENTITY = 10
 _NAMED_ENTITIES = {"lt": "<", "gt": ">", "amp": "&", "quot": '"', "apos": "'"}
 
 
@@ -59,85 +65,98 @@ def _may_be_other(text: str, types: Types) -> bool:
     if types is WRITTEN_JSON:
         return True
     if "string" not in types:
-        return text.strip() in _WORDS_BEGUN or bool(_PYTHON_BEGUN.match(text))
+        return any(word.startswith(text.strip()) for word in _CONSTANTS) or bool(_PYTHON_START.match(text))
     if text[0] in "[{":
         return _KINDS[text[0]] in types and may_become_json(text)
     if any(word.startswith(text) and kind in types for word, kind in _WORDS.items()):
         return True
-    return ("number" in types or "integer" in types) and bool(_NUMBER_BEGUN.fullmatch(text))
+    return ("number" in types or "integer" in types) and bool(partial_pattern(_NUMBER).fullmatch(text, partial=True))
 
 
-class TaggedValue:
-    """Streams as a string from the moment that it can be nothing else."""
+class TaggedReader(ValueReader):
+    """Streams as a string from the moment that it can be nothing else. Markup ends it, so its caller closes it.
 
-    __slots__ = (
-        "_entities", "_layout", "_types", "_write", "held", "is_plain", "is_string", "recheck", "size", "tail",
-        "too_deep",
-    )  # fmt: skip
+    `layout` is what the format writes before the closer, and `entities` says whether XML's are decoded.
+    """
 
-    def __init__(self, write: Write, types: Types = ANY, layout: str = "", entities: bool = False) -> None:
-        self._write = write
+    __slots__ = ("_entities", "_held", "_is_string", "_layout", "_next_check", "_size", "_tail", "_types", "too_deep")
+    ends_at_markup = True
+
+    def __init__(self, out: list[str], types: Types = ANY, layout: str = "", *, entities: bool = False) -> None:
+        super().__init__(out)
         self._types = types
         self._layout = layout
         self._entities = entities
-        self.recheck = 0
-        self.held: list[str] = []
-        self.size = 0
-        self.tail = ""  # layout, a newline before a forgotten closer, or part of an entity
+        self._held: list[str] = []  # while the type is open
+        self._size = self._next_check = 0
+        self._tail = ""  # layout, a newline before a forgotten closer, or part of an entity
+        self._is_string = types == STRING
         self.too_deep = False  # and therefore a string
-        self.is_plain = layout in ("", "\n") and not entities
-        self.is_string = types == STRING
-        if self.is_string:
-            write('"')
+        if self._is_string:
+            out.append('"')
 
-    def write(self, text: str) -> None:
-        text, layout = self.tail + text, self._layout or "\n"
-        keep = len(layout)
-        while keep and not text.endswith(layout[:keep]):
-            keep -= 1
-        if self._entities and not keep and (begun := _ENTITY_BEGUN.search(text, max(0, len(text) - 9))):
-            keep = len(begun[0])
-        self.tail = text[len(text) - keep :]
-        if keep < len(text):
-            self._add(text[: len(text) - keep])
+    @property
+    def mode(self) -> Mode:
+        return (self._layout, self._entities, self._tail) if self._is_string else None
 
-    def close(self, closer_forgotten: bool) -> None:
-        if self.tail and self.tail != (self._layout or "\n" * closer_forgotten):
-            self._add(self.tail)
-        self._write('"' if self.is_string else typed(self._release(), self._types))
+    @mode.setter
+    def mode(self, mode: Any) -> None:
+        self._layout, self._entities, self._tail = mode
+        self._is_string = True
+
+    def step(self, text: str, position: int, end: int, *, final: bool) -> int:
+        piece = self._tail + text[position:end]
+        certain = len(piece) - self._uncertain_length(piece)
+        self._tail = piece[certain:]
+        if certain:
+            self._add(piece[:certain])
+        return end
+
+    def close(self, *, closer_forgotten: bool = False) -> None:
+        layout = self._layout or ("\n" if closer_forgotten else "")
+        if self._tail and self._tail != layout:
+            self._add(self._tail)
+        self.out.append('"' if self._is_string else typed(self._release(), self._types))
 
     def cut_off(self) -> None:
         """The text so far stands as an open string: whatever its type, it must not look whole."""
-        if self.tail:
-            self._add(self.tail)
-        if not self.is_string:
+        if self._tail:
+            self._add(self._tail)
+        if not self._is_string:
             self._become_string()
+
+    def _uncertain_length(self, text: str) -> int:
+        """How much of the text's end may be the start of the layout, or of an entity."""
+        layout = self._layout or "\n"
+        for length in range(len(layout), 0, -1):
+            if text.endswith(layout[:length]):
+                return length
+        ampersand = text.rfind("&", -_LONGEST_ENTITY) if self._entities else -1
+        if ampersand >= 0 and may_become(_ENTITY.pattern, text, ampersand, len(text)):
+            return len(text) - ampersand
+        return 0
 
     def _add(self, text: str) -> None:
         if self._entities:
             text = decode_entities(text)
-        if self.is_string:
-            self._write(escaped(text))
-        else:
-            self.withhold(text)
-
-    def withhold(self, text: str) -> None:
-        """Adds text, with no layout or entity in it, to a value whose type is still open."""
-        self.held.append(text)
-        self.size += len(text)
-        if self.size > self.recheck:  # at growing intervals, which keeps the checks linear
-            self.recheck = self.size + self.size // 2 if self.size > 32 else self.size
-            self.held[:] = ["".join(self.held)]
-            if not _may_be_other(self.held[0], self._types):
+        if self._is_string:
+            self.out.append(escaped(text))
+            return
+        self._held.append(text)
+        self._size += len(text)
+        if self._size > self._next_check:  # at growing intervals, which keeps the checks linear
+            self._next_check = self._size + self._size // 2 if self._size > 32 else self._size
+            self._held[:] = ["".join(self._held)]
+            if not _may_be_other(self._held[0], self._types):
                 self._become_string()
 
     def _become_string(self) -> None:
-        self.is_string = True
-        self._write('"' + escaped(self._release()))
+        self._is_string = True
+        self.out.append('"' + escaped(self._release()))
 
     def _release(self) -> str:
-        text = "".join(self.held)
-        self.held.clear()
+        text = "".join(self._held)
+        self._held.clear()
         if len(text) > limits.NESTING and (self._types is WRITTEN_JSON or _KINDS.get(text[0]) in self._types):
             self.too_deep = bool(_TOO_DEEP.match(text))
         return text

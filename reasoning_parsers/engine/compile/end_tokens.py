@@ -1,4 +1,4 @@
-"""Keeps end-of-turn tokens back from the machine, since one is markup only at the end of the output (rule 13)."""
+"""Finds end-of-turn tokens, and the runs of them that may close an output (rule 13)."""
 
 from __future__ import annotations
 
@@ -8,7 +8,9 @@ from functools import cached_property
 
 from ... import limits
 from ...grammar.expressions import Choice, Expr, Hole, Repeat, Text
-from ..compile.patterns import GAP, Spelling, first_literals, same, searching, spell
+from ...grammar.literals import first_literals
+from ..shared import Shared
+from .patterns import GAP, Spelling, same, searching, spell
 
 _WIDEST_GAP = 8  # inside one end token, which keeps the search for it to a bounded window
 
@@ -29,10 +31,9 @@ def visible_end(text: str, end: int) -> int:
     return end
 
 
-class EndTokens:
+class EndTokens(Shared):
     def __init__(self, end: Expr | None) -> None:
         self.literals = first_literals(end) if end else set()
-        self.firsts = "".join(sorted({text[0] for text in self.literals}))
         self._spelling: Spelling = spell(end) if end else same("(?!)")
         self._window = _longest(end) if end else 0
 
@@ -40,7 +41,8 @@ class EndTokens:
         return searching(form.replace(GAP, rf"\s{{0,{_WIDEST_GAP}}}") + then, self.literals)
 
     @cached_property
-    def alarm(self) -> Callable[[str], object]:
+    def may_begin_in(self) -> Callable[[str], object]:
+        """Whether a text holds an end token, or ends in the start of one."""
         return self._pattern(self._spelling.live).search
 
     @cached_property
@@ -68,41 +70,3 @@ class EndTokens:
         """Where an end token begins that reaches the end of the text, whole or not."""
         found = self._begun.search(text, max(0, len(text) - self._window))
         return found.start() if found else len(text)
-
-
-class EndFilter:
-    __slots__ = ("_ending", "_last", "_run", "alarm", "holding")
-
-    def __init__(self, ending: EndTokens) -> None:
-        self._ending = ending
-        self._run: list[str] = []  # end tokens and whitespace: never read again, so a flood of them stays linear
-        self._last = ""
-        self.holding = False
-        self.alarm = ending.alarm  # while nothing is held, only text that raises it needs to be fed
-
-    def withheld(self) -> str:
-        return "".join(self._run) + self._last
-
-    def feed(self, text: str) -> str:
-        """What of the text so far cannot be the end of the turn."""
-        passed = self._split(self._last + text)
-        self.holding = bool(self._last or self._run)
-        return passed
-
-    def _split(self, text: str) -> str:
-        last = self._ending.last_start(text)
-        run = self._ending.run_start(text, last)
-        self._last = text[last:]
-        if self._run and not visible_end(text, run):
-            self._run.append(text[:last])
-            return ""
-        passed = "".join(self._run) + text[:run]
-        self._run = [text[run:last]] if run < last else []
-        return passed
-
-    def finish(self, text: str) -> tuple[str, str]:
-        """The rest of the output, and the end tokens after it."""
-        text = self.withheld() + text
-        self._run, self._last = [], ""
-        run = self._ending.run_start(text, len(text)) if text else 0
-        return text[:run], text[run:]

@@ -1,0 +1,55 @@
+"""The JSON object of a call's arguments, where the format spells each key by itself."""
+
+from __future__ import annotations
+
+from ...schema.types import UNKNOWN, Schema
+from .json_text import is_json, quoted, unescaped
+
+_WRAPPER_KEYS = ("arguments", "input")
+
+
+class Arguments:
+    """Writes the braces, commas and keys. The reader of each value writes to `out`."""
+
+    __slots__ = ("_text", "keys", "out", "schema")
+
+    def __init__(self, text: list[str], schema: Schema = UNKNOWN) -> None:
+        self._text = self.out = text
+        self.schema = schema
+        self.keys: set[str] = set()
+
+    def open_member(self, key: str, *, may_be_wrapper: bool = False) -> Schema:
+        """Writes a key, and returns the schema of the value that follows.
+
+        With `may_be_wrapper`, a first parameter that the tool does not declare may hold all the arguments. It is
+        set aside until that is known.
+        """
+        self._release()
+        is_wrapper = may_be_wrapper and not self.keys and key in _WRAPPER_KEYS
+        if is_wrapper and self.schema is not UNKNOWN and not self.schema.declares(key):
+            self.out = []
+        self.out.append(f"{', ' if self.keys else '{'}{quoted(key)}: ")
+        self.keys.add(key)
+        return self.schema.member(key)
+
+    @property
+    def is_set_aside(self) -> bool:
+        return self.out is not self._text
+
+    def close(self, *, complete: bool) -> None:
+        if complete and self.is_set_aside and (inner := _sole_object("".join(self.out[1:]))):
+            self._text.append(inner)
+            return
+        self._release()
+        if complete and self.keys:
+            self._text.append("}")
+
+    def _release(self) -> None:
+        if self.is_set_aside:
+            self._text += self.out
+            self.out = self._text
+
+
+def _sole_object(value: str) -> str | None:
+    text = (unescaped(value[1:-1]) or "").strip() if value.startswith('"') else value
+    return text if text.startswith("{") and is_json(text) else None
