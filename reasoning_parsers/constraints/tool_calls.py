@@ -57,7 +57,7 @@ def tool_constraint(
         if mode == "required":
             raise InvalidRequestError('tool_choice "required" needs at least one tool in `tools`', "tool_choice")
         return None
-    calls = request.format.calls
+    calls = request.format.canonical.calls
     if not calls or not request.format.parses_calls:
         raise InvalidRequestError("cannot constrain tool calls: this parser has no tool half", "tool_choice")
     added = {}
@@ -135,7 +135,7 @@ class _ConstraintBuilder:
     def __init__(
         self, request: RequestFormat, calls: Expr, tools: list[CallConstraint], mode: str, *, parallel: bool
     ) -> None:
-        self._format = format = request.format
+        self._format = format = request.format.canonical
         self._calls = calls
         self._tools = tools
         self._mode = mode
@@ -145,7 +145,8 @@ class _ConstraintBuilder:
         self._is_labelled = _begins_with_label(calls)
 
         edges = [edge for block in (*format.thoughts, *format.answers) for edge in (block.opener, block.closer) if edge]
-        self._barred = tuple(sorted(opening_markers(Choice((calls, *edges)))))
+        # The parser would read a call that free text began in a dialect, so those openers are barred too.
+        self._barred = tuple(sorted(opening_markers(Choice((request.format.calls or calls, *edges)))))
         self._bare_openers = opening_markers(calls, at_start=True) - opening_markers(calls)
         self._layout = Run(_LAYOUT, self._barred)
         self._free_text = Run("", self._barred, free=True)

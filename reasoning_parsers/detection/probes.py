@@ -91,6 +91,7 @@ class Probe:
     def request(self, pair: Pair) -> RequestFormat:
         """The pair's format, under the request that this output answers."""
         request = request_format(Parser(pair, tools=TOOLS, prompt=self.prompt, chat_template_kwargs=self.kwargs))
+        request = replace(request, format=request.format.canonical)
         if self.continues:
             return request
         return replace(request, switched=False)  # history spells out the blocks that the generation prompt would open
@@ -172,7 +173,7 @@ class Observed:
 
     def starts(self, pair: Pair) -> Iterator[ProbedStart]:
         for kwargs, tail in self.prompt_ends:
-            blocks = pair.format(kwargs).thoughts
+            blocks = pair.format(kwargs).canonical.thoughts
             opens = any(search(block.opener, tail, AT_END) for block in blocks)
             marked = opens or any(search(block.closer, tail, AT_END) for block in blocks)
             parser = Parser(pair, prompt=None if marked else tail, chat_template_kwargs=kwargs)
@@ -263,7 +264,7 @@ def observe(template: Template, grammars: list[Grammar]) -> Observed:
 
 
 def _openers_by_closer(grammars: list[Grammar]) -> dict[str, str]:
-    blocks = (block for grammar in grammars for block in format_of(grammar, {}).thoughts)
+    blocks = (block for grammar in grammars for block in format_of(grammar, {}).canonical.thoughts)
     return {written(block.closer).strip(): written(block.opener).strip() for block in blocks if block.closer}
 
 

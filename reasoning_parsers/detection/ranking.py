@@ -138,7 +138,7 @@ def _may_occur(expr: Expr | None, text: str) -> bool:
 
 def _layout_evidence(seen: Observed, pair: Pair, own: Grammar, probes: list[Probe]) -> tuple[bool, bool, int]:
     """Whether the grammar itself knows the header and the end token, and how many probes it lays out exactly."""
-    format, exact = format_of(own, {}), 0
+    format, exact = format_of(own, {}).canonical, 0
     header = any(search(format.header, probe.prompt + probe.output) for probe in seen.probes[:1])
     end = any(search(format.end, probe.output) for probe in seen.probes)
     for probe in probes:
@@ -154,7 +154,7 @@ def _true_claims(*claims: tuple[object, str]) -> list[str]:
 
 def _tool_fit(seen: Observed, grammar: Grammar) -> _Fit | None:
     probes = [probe for probe in seen.probes if probe.message.tool_calls and not probe.message.reasoning]
-    calls = format_of(grammar, {}).calls
+    calls = format_of(grammar, {}).canonical.calls
     if not calls or not _may_occur(calls, "".join(probe.output for probe in probes) or seen.prompts[0][1]):
         return None
     pair = Pair(None, grammar)
@@ -184,7 +184,7 @@ def _has_unknown_opener(seen: Observed, text: str, read: Message) -> bool:
 
 
 def _reasoning_fit(seen: Observed, grammar: Grammar, tool: Grammar | None) -> _Fit | None:
-    format = format_of(grammar, {})
+    format = format_of(grammar, {}).canonical
     if not _may_show_a_marker(seen, format):
         return None
     try:

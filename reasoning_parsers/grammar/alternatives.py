@@ -5,7 +5,22 @@ from __future__ import annotations
 from collections.abc import Collection
 from dataclasses import replace
 
-from .expressions import Call, Choice, Expr, Group, Header, Hole, Repeat, Text, descend, is_loop, is_markup, written
+from .dialects import without_dialects
+from .expressions import (
+    Call,
+    Choice,
+    Expr,
+    Group,
+    Header,
+    Hole,
+    Repeat,
+    Text,
+    Unless,
+    descend,
+    is_loop,
+    is_markup,
+    written,
+)
 
 _NOTHING = Text("")
 
@@ -14,21 +29,26 @@ def as_written(expr: Expr, header: bool = True, avoid: Collection[str] = ()) -> 
     """The expression with all its markup decided, so that a choice or a loop is left only where data decides it.
 
     `header` says whether a leading header is written. A marker in `avoid` gives way to its next alternative.
+    No dialect is left.
     """
+    return _decided(without_dialects(expr), header=header, avoid=avoid)
+
+
+def _decided(expr: Expr, *, header: bool, avoid: Collection[str]) -> Expr:
     if _is_unwritten(expr, header=header):
         return _NOTHING
     if isinstance(expr, Choice | Repeat) and is_markup(expr):
-        return as_written(_preferred(expr, avoid), header=header, avoid=avoid)
+        return _decided(_preferred(expr, avoid), header=header, avoid=avoid)
     if not isinstance(expr, Group):
         return expr
     items = filter(has_call, expr.items) if isinstance(expr, Choice) and has_call(expr) else expr.items
-    return replace(expr, items=tuple(as_written(item, header=header, avoid=avoid) for item in items))
+    return replace(expr, items=tuple(_decided(item, header=header, avoid=avoid) for item in items))
 
 
 def _is_unwritten(expr: Expr, *, header: bool) -> bool:
     if isinstance(expr, Header):
         return not header
-    return isinstance(expr, Hole) and expr.name in ("LINE", "TEXT")
+    return isinstance(expr, Unless) or (isinstance(expr, Hole) and expr.name in ("LINE", "TEXT"))
 
 
 def _preferred(markup: Choice | Repeat, avoid: Collection[str]) -> Expr:
@@ -58,7 +78,11 @@ def takes_many_calls(expr: Expr) -> bool:
 
 
 def must_come_first(expr: Expr) -> bool:
-    """Whether every alternative has `^`, so that no content can precede it."""
+    """Whether every alternative that is written has `^`, so that no content can precede it."""
+    return _is_anchored(without_dialects(expr))
+
+
+def _is_anchored(expr: Expr) -> bool:
     if isinstance(expr, Hole):
         return expr.name == "^"
-    return (all if isinstance(expr, Choice) else any)(map(must_come_first, expr.children))
+    return (all if isinstance(expr, Choice) else any)(map(_is_anchored, expr.children))

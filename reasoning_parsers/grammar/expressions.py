@@ -82,6 +82,18 @@ class Sequence(Group):
     """Items in order, with any whitespace between them."""
 
 
+class Dialect(Sequence):
+    """An alternative or an option that is read and never written, as its only item. It matches as that item does."""
+
+
+class Unless(Group):
+    """`&!item`: nothing, where the markup `item` does not come next. It has no children, since it matches no text."""
+
+    @property
+    def children(self) -> tuple[Expr, ...]:
+        return ()
+
+
 class Splice(Group):
     """A literal with rules spliced in: items in order, with nothing between them."""
 
@@ -104,11 +116,15 @@ class Element(Group):
 
 @dataclass(frozen=True, eq=False)
 class Repeat(Group):
-    """`items` is the item and, in a separated list, its separator. `~item` is not `written`."""
+    """`items` is the item and, in a separated list, its separator. `~item` is not `written`.
+
+    In `item?!`, to leave the item out is a dialect.
+    """
 
     optional: bool
     many: bool
     written: bool = True
+    omission_is_dialect: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,12 +133,21 @@ class Record(Group):
 
     keys: tuple[tuple[str, ...], ...]
     compact: bool
+    dialect_keys: frozenset[str] = frozenset()
 
 
 def descend(expr: Expr) -> Iterator[Expr]:
     yield expr
     for child in expr.children:
         yield from descend(child)
+
+
+def references(expr: Expr) -> Iterator[Reference]:
+    """Each mention of a rule, those after `&!` included."""
+    if isinstance(expr, Reference):
+        yield expr
+    for item in expr.items if isinstance(expr, Group) else ():
+        yield from references(item)
 
 
 def holes(expr: Expr) -> set[str]:

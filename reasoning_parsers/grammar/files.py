@@ -8,6 +8,7 @@ compiled afresh by the release that loads it.
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import itertools
 import os
@@ -19,7 +20,8 @@ from typing import Any
 from .. import limits
 from ..errors import GrammarError
 from .checks import check_format
-from .expressions import Location, Reference, Source, descend
+from .dialects import rule_bodies
+from .expressions import Location, Source, references
 from .format import Format
 from .rules import RESERVED, Rules, suggestion
 from .settings import OWN_SETTINGS, Start, check_setting
@@ -175,7 +177,7 @@ def _inherit(found: _Files) -> list[Statement]:
                 check_setting(statement)
             if statement.kind == "use":
                 statements += merged[next(bases)]
-            elif statement.kind == "rule" or statement.name not in OWN_SETTINGS:
+            elif statement.body or statement.name not in OWN_SETTINGS:
                 statements.append(statement)
         merged[source] = list(dict.fromkeys(reversed(statements)))[::-1]
     return merged[found[-1][0]]
@@ -187,6 +189,25 @@ def _compile(found: _Files) -> _Variants:
     start = Start.of(statement for statement in statements if statement.kind == "setting")
     statements = [s for s in statements if (s.kind, s.name) != ("setting", "starts")]
     conditions = _conditions(statements, source)
+    try:
+        return conditions, _formats(statements, conditions, start, source)
+    except GrammarError:
+        inherited = [s for s in statements if s.kind == "dialect" and s.at.source != source]
+        if not inherited:
+            raise
+    # An inherited dialect was written for other rules than these. It is kept only where it fits them.
+    left_out = set(inherited)
+    formats = _formats([s for s in statements if s not in left_out], conditions, start, source)
+    for dialect in inherited:
+        with contextlib.suppress(GrammarError):
+            formats = _formats([s for s in statements if s is dialect or s not in left_out], conditions, start, source)
+            left_out.remove(dialect)
+    return conditions, formats
+
+
+def _formats(
+    statements: list[Statement], conditions: tuple[Condition, ...], start: Start, source: Source
+) -> dict[tuple[bool, ...], Format]:
     formats = {}
     for truths in itertools.product((False, True), repeat=len(conditions)):
         holding = set(itertools.compress(conditions, truths))
@@ -194,7 +215,7 @@ def _compile(found: _Files) -> _Variants:
     _check_used([statement for statement in statements if statement.body], source)
     for format in formats.values():
         check_format(format)
-    return conditions, formats
+    return formats
 
 
 def _conditions(statements: list[Statement], source: Source) -> tuple[Condition, ...]:
@@ -206,7 +227,7 @@ def _conditions(statements: list[Statement], source: Source) -> tuple[Condition,
 
 
 def _format(statements: list[Statement], start: Start) -> Format:
-    rules = Rules({statement.name: statement.body for statement in statements if statement.body})
+    rules = Rules(rule_bodies(statements))
     settings = {statement.name: statement.words for statement in statements if statement.kind == "setting"}
     return Format.of(rules, settings, start)
 
@@ -215,8 +236,9 @@ def _check_used(rules: list[Statement], source: Source) -> None:
     used, todo = set(RESERVED), list(RESERVED)
     mentions: dict[str, set[str]] = {}
     for rule in rules:
-        names = {node.name for node in descend(rule.body) if isinstance(node, Reference)} if rule.body else set()
-        mentions[rule.name] = names | (mentions.get(rule.name, set()) if rule.condition else set())
+        names = {node.name for node in references(rule.body)} if rule.body else set()
+        replaces = rule.kind == "rule" and not rule.condition
+        mentions[rule.name] = names if replaces else names | mentions.get(rule.name, set())
     while todo:
         fresh = mentions.get(todo.pop(), set()) - used
         used |= fresh

@@ -9,10 +9,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, fields, replace
+from functools import cached_property
 from typing import Any
 
+from .dialects import without_dialects
 from .expressions import (
     Choice,
+    Dialect,
     Expr,
     Header,
     Hole,
@@ -36,6 +39,7 @@ class Block:
     opener: Expr
     closer: Expr | None
     ends_at: frozenset[str] = frozenset()
+    is_dialect: bool = False
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -106,6 +110,11 @@ class Format(SharedMarkers, ReasoningHalf, ToolHalf):
             changes[part.name] = union(getattr(self, part.name), getattr(tool, part.name))
         return replace(self, **changes)
 
+    @cached_property
+    def canonical(self) -> Format:
+        """This format without its dialects: only what a template writes."""
+        return self._with_each(without_dialects, keeps=lambda block: not block.is_dialect)
+
     @property
     def in_messages(self) -> bool:
         """Whether a turn is a run of messages, each of which may begin with the header."""
@@ -121,14 +130,16 @@ class Format(SharedMarkers, ReasoningHalf, ToolHalf):
 
     def transformed(self, change: Callable[[Expr], Expr]) -> Format:
         """A copy with `change` applied to every node of every expression."""
+        return self._with_each(lambda expr: transform(expr, change), keeps=lambda block: True)
 
+    def _with_each(self, change: Callable[[Expr], Expr], keeps: Callable[[Block], bool]) -> Format:
         def changed(value: Any) -> Any:
             if isinstance(value, Expr):
-                return transform(value, change)
+                return change(value)
             if isinstance(value, Block):
                 return replace(value, opener=changed(value.opener), closer=changed(value.closer))
             if isinstance(value, tuple):
-                return tuple(map(changed, value))
+                return tuple(changed(block) for block in value if keeps(block))
             return value
 
         return replace(self, **{part.name: changed(getattr(self, part.name)) for part in fields(self)})
@@ -147,22 +158,23 @@ def _markers(rules: Rules, name: str) -> Expr | None:
     return expr
 
 
-def _alternatives(expr: Expr, hole: str) -> Iterator[list[Expr]]:
-    """The expression as flat sequences, opened up only as far as it takes to reach the hole."""
+def _alternatives(expr: Expr, hole: str) -> Iterator[tuple[list[Expr], bool]]:
+    """The expression as flat sequences, each with whether it is a dialect, opened up only as far as the hole."""
     if isinstance(expr, Choice) and hole in holes(expr):
         for option in expr.items:
             yield from _alternatives(option, hole)
     elif isinstance(expr, Sequence) and hole in holes(expr):
         index = next(n for n, item in enumerate(expr.items) if hole in holes(item))
-        for inner in _alternatives(expr.items[index], hole):
-            yield [*expr.items[:index], *inner, *expr.items[index + 1 :]]
+        for inner, is_dialect in _alternatives(expr.items[index], hole):
+            yield [*expr.items[:index], *inner, *expr.items[index + 1 :]], is_dialect or isinstance(expr, Dialect)
     else:
-        yield [expr]
+        yield [expr], False
 
 
 def _blocks(rules: Rules, name: str, hole: str) -> tuple[Block, ...]:
     expr = rules.get(name)
-    return tuple(_block(items, name, hole) for items in _alternatives(expr, hole)) if expr else ()
+    alternatives = _alternatives(expr, hole) if expr else ()
+    return tuple(replace(_block(items, name, hole), is_dialect=is_dialect) for items, is_dialect in alternatives)
 
 
 def _block(items: list[Expr], name: str, hole: str) -> Block:
@@ -188,7 +200,10 @@ def _closer_and_lookaheads(after: list[Expr], at: Location) -> tuple[Expr | None
         return None, frozenset()
     ending = after[0] if len(after) == 1 else Sequence(tuple(after), at=at)
     options = ending.items if isinstance(ending, Choice) else (ending,)
-    closer = union(*(option for option in options if not isinstance(option, Reference)))
+    closers = [option for option in options if not isinstance(option, Reference)]
+    if closers and isinstance(closers[0], Dialect):
+        raise closers[0].at.error("the first closer cannot be a dialect", "Put the closer that is written before it.")
+    closer = union(*closers)
     return closer, frozenset(option.name for option in options if isinstance(option, Reference))
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -15,6 +16,11 @@ _FIELD = re.compile(r"\{(name|index|" + _RANDOM + r")\}")
 IDS_PATTERN = _FIXED + r"(\{name\}" + _FIXED + r"\{index\}|\{index\}|\{" + _RANDOM + r"\})" + _FIXED
 _ALPHANUMERIC = b"abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789"
 _BYTE_TO_ALPHANUMERIC = (_ALPHANUMERIC * 5)[:256]
+
+
+def _any_punctuation(fixed: str) -> str:
+    """A pattern of the text in which each run of punctuation may be any one such character, or none."""
+    return r"[\W_]?".join(map(re.escape, re.split(r"[\W_]+", fixed)))
 
 
 @dataclass(frozen=True)
@@ -46,8 +52,27 @@ class IdForm:
         prefix, _, suffix = self.parts
         return prefix + os.urandom(self.random_length).translate(_BYTE_TO_ALPHANUMERIC).decode() + suffix
 
-    def split(self, written: str) -> tuple[str, str]:
-        """The name in an id that holds one, and the id itself, or "" where the model wrote no index."""
+    def split(self, written: str, offered: Collection[str] = ()) -> tuple[str, str]:
+        """The name in an id that holds one, and the id itself, or "" where that is not of this form.
+
+        An id with other punctuation or none, as `tools_f_1` for `tools.f:1`, names the one offered tool that fits it.
+        """
+        name, call_id = self._split_exactly(written)
+        if name in offered:
+            return name, call_id
+        fitting = [tool for tool in offered if self._fits_loosely(written, tool)]
+        if len(fitting) != 1:
+            return name, call_id
+        return fitting[0], ""
+
+    def _fits_loosely(self, written: str, name: str) -> bool:
+        if name not in written:
+            return False
+        prefix, separator, suffix = map(_any_punctuation, self.parts[::2])
+        # With no prefix, `f2` is more likely a tool that was not offered than a call of `f`.
+        return bool(re.fullmatch(f"{prefix}{re.escape(name)}(?:{separator}[0-9]+{suffix})?", written))
+
+    def _split_exactly(self, written: str) -> tuple[str, str]:
         prefix, _, separator, _, suffix = map(re.escape, self.parts)
         found = re.fullmatch(f"(?:{prefix})?(.+?)({separator}[0-9]+{suffix})?", written, re.DOTALL)
         if not found:

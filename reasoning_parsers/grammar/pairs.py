@@ -62,7 +62,7 @@ def _join(reasoning: Format | None, tool: Format | None) -> Format:
     if reasoning and _message_header(reasoning) != _message_header(tool):
         raise GrammarError("a format of messages pairs only with one that has the same messages")
     format = (reasoning or Format()).with_tool_half(tool)
-    check_meanings(format)
+    check_meanings(format.canonical)  # a dialect gives way to the other half's marker
     return format
 
 

@@ -25,12 +25,14 @@ from .expressions import (
     Sequence,
     Splice,
     Text,
+    Unless,
     descend,
     holes,
     is_loop,
     is_markup,
     may_be_empty,
 )
+from .size_checks import check_size
 
 RESERVED = ("header", "end", "thought", "answer", "call", "calls", "markup", "newline", "verbatim")
 
@@ -69,6 +71,8 @@ class Rules:
             expr = replace(expr, items=tuple(self._expand(item, inside, depth + 1) for item in expr.items))
         if is_loop(expr) and may_be_empty(expr.children[0]) and not _has_reference(expr):
             raise expr.at.error("this loop can repeat with nothing in it", "Give it a literal that is not optional.")
+        if isinstance(expr, Unless):
+            _check_lookahead(expr)
         if isinstance(expr, Splice):
             expr = _join_constants(expr)
         _check_literal_lengths(expr)
@@ -105,6 +109,13 @@ class Rules:
 def _check_literal_lengths(expr: Expr) -> None:
     if any(isinstance(node, Text) and len(node.text) > limits.LITERAL_LENGTH for node in (expr, *expr.children)):
         raise expr.at.error(f"this literal is longer than {limits.LITERAL_LENGTH} characters", "Split it.")
+
+
+def _check_lookahead(unless: Unless) -> None:
+    (ahead,) = unless.items
+    if not is_markup(ahead) or may_be_empty(ahead) or any(is_loop(n) or isinstance(n, Unless) for n in descend(ahead)):
+        raise unless.at.error("&! takes markers alone, with no loop", "Give it a literal or WORD, or a choice of them.")
+    check_size(ahead)
 
 
 def _has_reference(expr: Expr) -> bool:

@@ -36,6 +36,7 @@ _FORMS = {
     ),
     "quote": (r"[^\s\0]{0,32}", "one quoted marker of at most 32 characters, with no whitespace"),
     "item": _ONE,
+    "bare": (r"alone|first", "`alone` or `first`"),
     "entities": (r"((NAME|KEY|VALUE)\0?)*", "any of NAME, KEY and VALUE"),
     "tolerate": (
         r"((nested_quotes|wrapped_arguments|name_suffix)\0?)*",
@@ -96,6 +97,7 @@ class Notation:
     item: str = ""
     entities: frozenset[str] = frozenset()
     tolerates: frozenset[str] = frozenset()
+    bare_alone: bool = False  # a call with no opener counts only if it is the whole content
 
     @cached_property
     def id_form(self) -> IdForm:
@@ -109,4 +111,5 @@ class Notation:
             "".join(settings.get("item", "")),
             frozenset(settings.get("entities", ())),
             frozenset(settings.get("tolerate", ())),
+            bare_alone=settings.get("bare") == ("alone",),
         )

@@ -15,28 +15,49 @@ from typing import Any, Literal, NamedTuple
 import lark
 
 from .. import limits
-from .expressions import Choice, Expr, Hole, Location, Record, Reference, Repeat, Sequence, Source, Splice, Text
+from .expressions import (
+    Choice,
+    Dialect,
+    Expr,
+    Hole,
+    Location,
+    Record,
+    Reference,
+    Repeat,
+    Sequence,
+    Source,
+    Splice,
+    Text,
+    Unless,
+)
 
 VERSION = 1
 
 _SYNTAX = r"""
-start: ((use | rule | setting)? _NEWLINE)*
+start: ((use | rule | dialect | setting)? _NEWLINE)*
 use: USE (WORD | STRING) ("," (WORD | STRING))*
 rule: RULE "=" choice condition?
+dialect: "%dialect" RULE "=" choice condition?
 setting: SETTING (WORD | STRING | ",")* condition?
 condition: "if" WORD ("=" (WORD | STRING))?
-?choice: sequence ("|" sequence)*
+?choice: sequence ("|" (sequence | marked))*
+marked: BANG sequence
 ?sequence: item+
 ?item: atom | atom REPEAT -> repeat | atom SLASH atom -> separated | TILDE atom -> tolerated
+     | TILDE marked_atom -> tolerated | UNLESS atom -> unless
+marked_atom: BANG atom -> marked
 ?atom: STRING | HOLE | RULE | AHEAD | "(" choice ")" | BRACE member ("," member)* "}" -> record
-member: STRING ("|" STRING)* COLON HOLE
+member: STRING ("|" (STRING | marked_key))* COLON HOLE
+marked_key: "!" STRING
 
 USE: "use"
 SLASH: "/"
 TILDE: "~"
+BANG: "!"
+UNLESS: "&!"
 BRACE: "{"
 COLON: ":"
-REPEAT: /[?*+]/
+REPEAT: /\?!|[?*+]/
 SETTING: /%\w+/
 WORD: /[\w.\-]+/
 RULE: /[a-z_][a-z0-9_]*/
@@ -46,6 +67,8 @@ STRING: /"(\\.|[^"\\\n])*"|'(\\.|[^'\\\n])*'/
 _NEWLINE: /\n(?![ \t]*\|)/
 %ignore /[ \t]+|#[^\n]*|\n(?=[ \t]*\|)/
 """
+_OPERATORS = ("REPEAT", "SLASH", "TILDE", "BANG", "UNLESS")
+_GROUPS = {"choice": Choice, "sequence": Sequence, "marked": Dialect, "unless": Unless}
 _ESCAPES = {"n": "\n", "r": "\r", "t": "\t", "\\": "\\", '"': '"', "'": "'", "$": "$"}
 _LITERAL_PIECE = re.compile(r"\\u([0-9a-fA-F]{4})|\\(.)|\$\{([a-z_]\w*)\}|\$([a-z_][a-z0-9_]*)|(.)")
 _EXPECTED = {
@@ -77,7 +100,7 @@ class Condition(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Statement:
-    kind: Literal["use", "rule", "setting"]
+    kind: Literal["use", "rule", "dialect", "setting"]
     name: str
     at: Location
     body: Expr | None = None
@@ -111,6 +134,8 @@ def _fix(rest: str, options: set[str]) -> str:
     """Answers the habits of other notations, and otherwise lists what may come."""
     if rest.startswith(("//", "/*")):
         return "Begin a comment with #."
+    if rest.startswith("!"):
+        return 'Mark a dialect as "a" | !"b", as ~!"a" or as "a"?!. The first alternative cannot be one.'
     if options == {"HOLE"}:
         return "Write NAME, ID or ARGS here. A record does not nest, and skips the keys that it does not list."
     if "SETTING" in options:
@@ -147,8 +172,9 @@ class _TreeReader:
         if rest and getattr(rest[-1], "data", None) == "condition":
             key, *value = rest.pop().children
             condition = Condition(str(key), self.word(value[0]) if value else None)
-        if tree.data == "rule":
-            return [Statement("rule", str(head), self.at(head), self.expr(rest[0], 0), (), condition)]
+        if tree.data in ("rule", "dialect"):
+            kind: Literal["rule", "dialect"] = "rule" if tree.data == "rule" else "dialect"
+            return [Statement(kind, str(head), self.at(head), self.expr(rest[0], 0), (), condition)]
         return [Statement("setting", head[1:], self.at(head), None, tuple(map(self.word, rest)), condition)]
 
     def word(self, token: Any) -> str:
@@ -193,14 +219,18 @@ class _TreeReader:
             return Hole(str(token), at=self.at(token))
         return Reference(token.lstrip("&"), ahead=token.type == "AHEAD", at=self.at(token))
 
+    def key(self, node: Any) -> str:
+        return self.word(node.children[-1] if isinstance(node, lark.Tree) else node)
+
     def record(self, node: Any, depth: int) -> Record:
         at = self.at(node)
         members = [member.children for member in node.children[1:]]  # each is its keys, a colon and a hole
-        keys = tuple(tuple(map(self.word, member[:-2])) for member in members)
+        keys = tuple(tuple(map(self.key, member[:-2])) for member in members)
+        dialect_keys = frozenset(map(self.key, node.find_data("marked_key")))
         self.check_keys([key for spellings in keys for key in spellings], at)
         *_, colon, hole = members[0]
         items = tuple(self.expr(member[-1], depth) for member in members)
-        return Record(items, keys, compact=colon.end_pos == hole.start_pos, at=at)
+        return Record(items, keys, compact=colon.end_pos == hole.start_pos, dialect_keys=dialect_keys, at=at)
 
     def expr(self, node: Any, depth: int) -> Expr:
         at = self.at(node)
@@ -210,12 +240,13 @@ class _TreeReader:
             return self.leaf(node)
         if node.data == "record":
             return self.record(node, depth)
-        operands = [child for child in node.children if getattr(child, "type", "") not in ("REPEAT", "SLASH", "TILDE")]
+        operands = [child for child in node.children if getattr(child, "type", "") not in _OPERATORS]
         items = tuple(self.expr(child, depth + 1) for child in operands)
         if node.data == "repeat":
-            return Repeat(items, optional=node.children[1] != "+", many=node.children[1] != "?", at=at)
+            sign = node.children[1]
+            return Repeat(items, optional=sign != "+", many=sign in ("*", "+"), omission_is_dialect=sign == "?!", at=at)
         if node.data == "separated":
             return Repeat(items, optional=False, many=True, at=at)
         if node.data == "tolerated":
             return Repeat(items, optional=True, many=False, written=False, at=at)
-        return (Choice if node.data == "choice" else Sequence)(items, at=at)
+        return _GROUPS[node.data](items, at=at)

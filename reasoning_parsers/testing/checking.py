@@ -149,7 +149,7 @@ def _inner_markers(format: Format) -> list[str]:
 
 def against_tokens(pair: Pair, tokenizer: Any) -> Iterator[Finding]:
     vocabulary = Vocabulary.of(tokenizer)
-    markers = _inner_markers(request_format(Parser(pair, tokenizer)).as_tokenized().format)
+    markers = _inner_markers(request_format(Parser(pair, tokenizer)).as_tokenized().format.canonical)
     plain = [repr(marker) for marker in markers if marker not in vocabulary.added.values()]
     special = [vocabulary.added[n] for n in vocabulary.special]
     vanishing = [repr(marker) for marker in markers if any(token in marker for token in special)]

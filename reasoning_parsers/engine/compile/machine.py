@@ -138,7 +138,12 @@ class Machine(Shared):
             loose = self.calls.routes(self.content, LOOSE)
             routes += [route.after(LINE, route.first) for route in loose] if stage is Stage.RUNNING else loose
             routes += self.calls.routes(self.content, BARE) if no_content else []
-        return routes + self._strays()
+        return self._dialects_last(routes) + self._strays()
+
+    def _dialects_last(self, routes: list[Route]) -> list[Route]:
+        """Rule 34: a block that is a dialect opens only where nothing that a template writes does."""
+        dialects = {block.opener for block in (*self.thoughts, *self._answers) if block.is_dialect}
+        return sorted(routes, key=lambda route: route.first is not None and route.first.expr in dialects)
 
     def _strays(self) -> list[Route]:
         routes = _routes((block.closer for block in (*self.thoughts, *self._answers)), Action.STRAY)
@@ -157,6 +162,7 @@ class Machine(Shared):
             found = _routes([ends.closer], Action.SWITCH, self.content) + self._openers(ends.thoughts, ends.answers)
             if ends.call is not CallEffect.NONE:
                 found += self._calls_inside(state if ends.call is CallEffect.PAUSES else self.content)
+            found = self._dialects_last(found)
             if self.in_messages:
                 return [_from_a_literal(route) for route in found]
             if reasoning:

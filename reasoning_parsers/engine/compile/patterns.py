@@ -17,7 +17,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from ... import limits
-from ...grammar.expressions import Choice, Expr, Hole, Repeat, Splice, Text, written
+from ...grammar.expressions import Choice, Expr, Hole, Repeat, Splice, Text, Unless, written
 from ...grammar.literals import is_unambiguous, min_length
 
 GAP = r"\s*"
@@ -56,6 +56,12 @@ def peek(ahead: Spelling) -> Spelling:
     return Spelling(rf"(?:{ahead.live}\Z|(?={ahead.whole}))", f"(?={ahead.whole})", END)
 
 
+def unless(ahead: Spelling) -> Spelling:
+    """Nothing, where `ahead` does not come next. Its beginning counts as all of it where the output ends there."""
+    absent = rf"(?!(?=\s*[^\s\0]){ahead.live})"
+    return Spelling(rf"(?:{ahead.live}\Z|(?!{ahead.whole}))", absent, absent)
+
+
 def literal(text: str) -> Spelling:
     prefixes = "".join(f"(?:{re.escape(c)}" for c in text[:-1]) + ")?" * (len(text) - 1)
     whole = re.escape(text)
@@ -92,6 +98,8 @@ def spell(expr: Expr, *, spliced: bool = False) -> Spelling:
             return Spelling(_TEXT + r"(?:\0\Z)?", _TEXT, _TEXT)
         character = "[0-9]" if expr.name == "INDEX" else f"[^{NARROW}]"
         return LINE if expr.name == "LINE" else gap + word(character, longest=not spliced)
+    if isinstance(expr, Unless):
+        return unless(spell(expr.items[0], spliced))
     if isinstance(expr, Choice):
         return either(spell(option, spliced=spliced) for option in sorted(expr.items, key=min_length, reverse=True))
     if isinstance(expr, Repeat):

@@ -75,16 +75,22 @@ def repeated_thoughts(format: Format, block: Block, *, at_start: bool, interleav
     if format.in_messages:
         return ()
     if at_start:
-        return format.thoughts
-    return (block,) if interleaved else ()
+        return _written_thoughts(format)
+    return (block,) if interleaved and not block.is_dialect else ()
+
+
+def _written_thoughts(format: Format) -> tuple[Block, ...]:
+    """A dialect's opener may be a plain word, so it counts only where the model begins a block with it."""
+    return tuple(block for block in format.thoughts if not block.is_dialect)
 
 
 def any_opener(format: Format) -> Choice:
     """Every marker that opens reasoning."""
-    return Choice(tuple(block.opener for block in format.thoughts))
+    return Choice(tuple(block.opener for block in _written_thoughts(format)))
 
 
 def any_boundary(format: Format) -> Choice:
     """Every marker, other than a call's, that opens or ends reasoning."""
-    markers = (marker for block in format.thoughts for marker in (block.opener, *block_ends(format, block).markers))
+    thoughts = _written_thoughts(format)
+    markers = (marker for block in thoughts for marker in (block.opener, *block_ends(format, block).markers))
     return Choice(tuple(dict.fromkeys(markers)))

@@ -26,6 +26,7 @@ from ...grammar.expressions import (
     Sequence,
     Splice,
     Text,
+    Unless,
     descend,
     holes,
     is_markup,
@@ -75,7 +76,7 @@ def fold(expr: Expr, *, opening: bool = True) -> Expr:
     if isinstance(expr, Repeat) and expr.optional and is_markup(expr):
         return _fold_option(expr, opening=opening)
     if is_markup(expr):
-        if not may_be_empty(expr) or isinstance(expr, Hole):
+        if not may_be_empty(expr) or isinstance(expr, Hole | Unless):
             return Marker(expr)
         if isinstance(expr, Text):
             return Sequence(())
