@@ -33,8 +33,8 @@ class Field:
     """
 
     __slots__ = (
-        "_keeps_indent", "_problems", "_ranges", "_separated_at", "_start", "_touched", "_unmark",
-        "end", "fresh", "parts", "pending", "trims", "visible",
+        "_keeps_indent", "_problems", "_ranges", "_separated_at", "_start", "_unmark",
+        "end", "fresh", "parts", "pending", "touched", "trims", "visible",
     )  # fmt: skip
 
     def __init__(self, problems: list[Problem], *, trims: bool, keeps_indent: bool, unmark: Unmark = None) -> None:
@@ -46,7 +46,7 @@ class Field:
         self.fresh: list[str] = []  # the parts that have not been handed out
         self.pending: list[tuple[Withheld, int, str]] = []
         self.visible = False
-        self._touched = False  # by a marker, since the last visible text
+        self.touched = False  # by a marker, since the last visible text
         self._separated_at: int | None = None
         self._ranges: list[tuple[int, int]] = []
         self._start = self.end = 0  # of the range that is still growing
@@ -69,13 +69,13 @@ class Field:
     def write(self, text: str, start: int) -> None:
         body = text.rstrip()
         if body:
-            if not self.visible and self._touched and self.trims:
+            if not self.visible and self.touched and self.trims:
                 self._write_first(body, start)
             else:
                 if self.pending:
                     self._release()
                 self._commit(body, start)
-            self.visible, self._touched = True, False
+            self.visible, self.touched = True, False
         if len(body) < len(text):
             if self.trims or self.pending:
                 self.pending.append((_SPACE, start + len(body), text[len(body) :]))
@@ -89,7 +89,7 @@ class Field:
 
     def touch(self) -> None:
         """Notes that a marker stands here."""
-        self._touched = True
+        self.touched = True
         if not self.visible:
             self.pending.clear()
 
@@ -117,7 +117,7 @@ class Field:
         self.end -= len(fresh) - len(kept)
 
     def finish(self) -> None:
-        if not (self.trims and self._touched):
+        if not (self.trims and self.touched):
             for kind, start, text in self.pending:
                 if kind is _SPACE:
                     self._commit(text, start)
