@@ -19,6 +19,11 @@ def _encodable(text: str) -> str:
 _Text = Annotated[str, PlainSerializer(_encodable, str, "json")]
 
 
+def _restore_slots(self: Any, state: tuple[None, dict[str, Any]]) -> None:
+    """Unpickles through the constructor, so that a field which an earlier release lacked gets its default."""
+    self.__init__(**state[1])
+
+
 @dataclass(slots=True)
 class ToolCall:
     """A call. `arguments` is a valid JSON object only where `complete` is true: never run any other.
@@ -38,10 +43,21 @@ class ToolCall:
 
 @dataclass(slots=True)
 class Problem:
-    """Something odd in the output. `code` names its kind, and `message` says what was met and what was done."""
+    """Something odd in the output.
+
+    Attributes:
+        code: Its kind.
+        message: What was met, and what was done.
+        call: The index in `Message.tool_calls` of the call that it concerns, if any.
+        position: Where in the output it was met, counted in characters, if at any one place.
+    """
 
     code: str
     message: _Text
+    call: int | None = None
+    position: int | None = None
+
+    __setstate__ = _restore_slots
 
 
 @dataclass(slots=True)

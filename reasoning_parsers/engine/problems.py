@@ -24,8 +24,10 @@ class ProblemKind:
     def __post_init__(self) -> None:
         CODES.add(self.code)
 
-    def __call__(self, **details: object) -> Problem:
-        return Problem(self.code, self.text.format(**details))
+    def __call__(self, position: int | None = None, call: int | None = None, **details: object) -> Problem:
+        if position is not None:
+            position = max(position, 0)  # what began in the prompt is met where the output starts
+        return Problem(self.code, self.text.format(position=position, **details), call, position)
 
 
 UNCLOSED_REASONING = ProblemKind("unclosed_reasoning", "The output ends inside reasoning.")

@@ -16,7 +16,7 @@ Mode = Hashable | None
 class ValueReader(ABC):
     """Reads one value as it arrives, and appends its JSON to `out`. Every reader can be made from `out` alone."""
 
-    __slots__ = ("depth", "done", "failed", "out", "valid")
+    __slots__ = ("depth", "done", "failed", "mends", "out", "valid")
     ends_at_markup: ClassVar[bool] = False  # the value has no end of its own, so its caller looks for one
 
     def __init__(self, out: list[str]) -> None:
@@ -24,6 +24,7 @@ class ValueReader(ABC):
         self.done = False  # the value has ended by itself
         self.failed = False  # the text at the position cannot go on with the value
         self.valid = True  # False for a fault that does not stop the reading
+        self.mends: tuple[str, ...] = ()  # each kind of slip that it has undone, as a phrase: "a trailing comma"
         self.depth = 0  # of the brackets that are open
 
     @abstractmethod
