@@ -47,7 +47,7 @@ def managed_step(manager: StructuredOutputManager, requests: dict[str, Request])
     return step
 
 
-def bare_step(backend: str, requests: dict[str, Any], width: int, batched: bool) -> Callable[[int], None]:
+def bare_step(backend: str, requests: dict[str, Any], width: int, *, batched: bool) -> Callable[[int], None]:
     matchers = [request.matcher.inner for request in requests.values()]
     masks = np.empty((len(matchers), width), np.int32)
     jobs = [(matcher, row) for row, matcher in enumerate(matchers)]
@@ -87,7 +87,7 @@ def bare_step(backend: str, requests: dict[str, Any], width: int, batched: bool)
             for matcher, row in jobs:
                 matcher.write_mask_into(address + row * width * 4, width, 4)
             for matcher in matchers:
-                matcher.advance(token, False)
+                matcher.advance(token, return_tokens=False)
 
     return step
 
@@ -99,8 +99,8 @@ def measure(
     width = manager.grammar_bitmask({}, []).shape[1]
     thinking = start(manager, count, opener)
     steps = {
-        "serial": bare_step(backend, start(manager, count), width, False),
-        "batched": bare_step(backend, start(manager, count), width, True),
+        "serial": bare_step(backend, start(manager, count), width, batched=False),
+        "batched": bare_step(backend, start(manager, count), width, batched=True),
         "manager": managed_step(manager, start(manager, count)),
         "reasoning": managed_step(manager, thinking),
     }

@@ -264,6 +264,26 @@ FAMILIES = [
 ]
 
 
+def allowed_among(tokens, row, run):
+    """Those that the mask allows, which must be those that pass validation."""
+    masked = [token for token in tokens if row[token // 32] >> token % 32 & 1]
+    assert [token for token in tokens if run.manager.validate_tokens(run.request, [token])] == masked
+    return masked
+
+
+def assert_same_masks_in_drafts(manager, request, tokens, expected, alphabet, rng):
+    """Replays the tokens as drafts of random lengths, of which a random part is accepted."""
+    at = 0
+    while at < len(tokens):
+        masks_of(manager, request, rng.choices(alphabet, k=4))  # Wrong guesses must leave no trace.
+        block = tokens[at : at + rng.randint(1, 8)]
+        assert manager.validate_tokens(request, block) == block
+        assert np.array_equal(masks_of(manager, request, block), expected[at : at + len(block) + 1]), tokens
+        taken = rng.randint(1, len(block))
+        assert commit(manager, request, block[:taken])
+        at += taken
+
+
 @every_backend
 @every_spelling
 @pytest.mark.parametrize(("name", "prompt", "markup"), FAMILIES, ids=[family[0] for family in FAMILIES])
@@ -278,8 +298,7 @@ def test_walks_parse_to_the_constrained_text_under_any_split_into_drafts(backend
         while EOS not in tokens:
             assert len(tokens) < 150
             row = expected[-1]
-            likely = [token for token in alphabet if row[token // 32] >> token % 32 & 1]
-            assert [token for token in alphabet if manager.validate_tokens(single.request, [token])] == likely
+            likely = allowed_among(alphabet, row, single)
             if word in likely and word not in tokens:
                 ahead.insert(0, word)
             elif not ahead or ahead[0] not in likely or rng.random() < 0.1:
@@ -297,13 +316,5 @@ def test_walks_parse_to_the_constrained_text_under_any_split_into_drafts(backend
         both = Parser(name, tokenizer, prompt=single.ids(prompt)).parse(text, tokens[:-1])
         assert both.content == message.content, text
 
-        at = 0
-        while at < len(tokens):
-            masks_of(manager, split.request, rng.choices(alphabet, k=4))  # Wrong guesses must leave no trace.
-            block = tokens[at : at + rng.randint(1, 8)]
-            assert manager.validate_tokens(split.request, block) == block
-            assert np.array_equal(masks_of(manager, split.request, block), expected[at : at + len(block) + 1]), text
-            taken = rng.randint(1, len(block))
-            assert commit(manager, split.request, block[:taken])
-            at += taken
+        assert_same_masks_in_drafts(manager, split.request, tokens, expected, alphabet, rng)
     assert reasoned
