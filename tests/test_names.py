@@ -25,7 +25,7 @@ MESSAGE_FORMATS = {"openai_gptoss", "beam", "muse", "muse_glimmer", "inkling"}
 
 
 def test_each_name_leads_to_its_family():
-    assert len(ROWS) == 162
+    assert len(ROWS) == 163
     assert [(name, kind, find(name, kind).name) for name, kind, _ in ROWS] == ROWS
 
 

@@ -99,7 +99,7 @@ def spell(expr: Expr, *, spliced: bool = False) -> Spelling:
         character = "[0-9]" if expr.name == "INDEX" else f"[^{NARROW}]"
         return LINE if expr.name == "LINE" else gap + word(character, longest=not spliced)
     if isinstance(expr, Unless):
-        return unless(spell(expr.items[0], spliced))
+        return unless(spell(expr.items[0], spliced=spliced))
     if isinstance(expr, Choice):
         return either(spell(option, spliced=spliced) for option in sorted(expr.items, key=min_length, reverse=True))
     if isinstance(expr, Repeat):

@@ -33,7 +33,7 @@ def read_words(
     }
     notation = machine.format.notation
     if "ID" in words and "NAME" not in words and not named and notation.id_form.holds_name:
-        words["NAME"], words["ID"] = notation.id_form.split(words["ID"])
+        words["NAME"], words["ID"] = notation.id_form.split(words["ID"], tools or ())
     if "NAME" in words and tools is not None and words["NAME"] not in tools and "name_suffix" in notation.tolerates:
         words["NAME"] = _offered_prefix(words["NAME"], tools)
     return words
