@@ -33,6 +33,12 @@ class ProblemKind:
 UNCLOSED_REASONING = ProblemKind("unclosed_reasoning", "The output ends inside reasoning.")
 STRAY_MARKER = ProblemKind("stray_marker", "The closer at {position} closes nothing, and is text.")
 
+DRAFT = ProblemKind("quoted_call", "The call at {position} is a draft, since more follows it, and stays reasoning.")
+EXAMPLE = ProblemKind("quoted_call", "The call at {position} stands in code that more follows, and stays text.")
+UNPARSED_MARKUP = ProblemKind("unparsed_call", "The markup of a call at {position} makes no call, and stays content.")
+UNPARSED_RECORD = ProblemKind("unparsed_call", "The content is a record that calls {name!r} without a call's markup.")
+LEFTOVER_CLOSERS = ProblemKind("malformed_call", "The closers at {position} close no call, and are markup.")
+
 CUT_BEFORE_NAME = ProblemKind("truncated_call", "The output ends before a call has its name.")
 CUT_IN_ARGUMENTS = ProblemKind("truncated_call", "The output ends inside the arguments of {name!r}.")
 INVALID_ARGUMENTS = ProblemKind("invalid_arguments", "The arguments of {name!r} are not a valid JSON object.")

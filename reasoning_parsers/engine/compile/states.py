@@ -60,6 +60,7 @@ class Action(Enum):
     NEWLINE = auto()
     KEEP_AS_TEXT = auto()  # kept as text, although it changes the state
     DANGLING = auto()  # a call's opener with only markers between it and the end of the output
+    LEFTOVER = auto()  # closers of a call that end the output, with no call open
     LONG_NAME = auto()
 
 
