@@ -38,6 +38,9 @@ class ValueReader(ABC):
         """Whether the format's markup could end the value here, before the value has ended by itself."""
         return False
 
+    def flush(self) -> None:  # noqa: B027 (most readers withhold nothing)
+        """Writes what it has consumed and withheld, when markup or the end of the output interrupts the value."""
+
     @property
     def mode(self) -> Mode:
         """All of the state that decides what plain text becomes, or None where no small value can say that.
@@ -63,6 +66,10 @@ class ValueReader(ABC):
                 break
             position = stop
         return position
+
+    def mend(self, slip: str) -> None:
+        if slip not in self.mends:
+            self.mends += (slip,)
 
     def fail(self, position: int) -> int:
         self.failed = True
