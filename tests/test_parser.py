@@ -133,7 +133,7 @@ def test_an_untyped_value_streams_once_it_can_only_be_a_string():
     assert arguments_by_delta("qwen3_coder", pieces) == ['{"a": ', "", '"tree', "s"]
 
 
-@pytest.mark.parametrize("arguments", ["[1]", "5", "<args>", '"[1]"', "{'a': 1}", '{"a": NaN}', '{"a": "\\d"}'])
+@pytest.mark.parametrize("arguments", ["[1]", "5", "<args>", '"[1]"', "{a: 1}", '{"a": NaN}', '{"a": "\\d\\n"}'])
 def test_arguments_that_are_no_json_object_are_never_complete(arguments):
     text = f'<tool_call>{{"name": "f", "arguments": {arguments}}}</tool_call>{CALL}'
     _, content, calls, problems = read("hermes", text)

@@ -105,7 +105,7 @@ class LiteralReader(ValueReader):
         self._quote = ""  # of the string that is open
         self._raw = False
         self._escapes = Escapes.NONE
-        self._schema = schema
+        self._schema = schema if token_quote else UNKNOWN
         self._key: list[str] = []  # the JSON of a quoted key so far
         self._may_mend = False  # in brace notation, the last thing read is a string that is sure to end where it seems
 
@@ -153,7 +153,7 @@ class LiteralReader(ValueReader):
 
     def _place(self) -> Schema:
         """The schema of the value that comes next."""
-        if not (self._stack and self._token_quote):
+        if self._schema is UNKNOWN or not self._stack:
             return self._schema
         bracket = self._stack[-1]
         return bracket.schema.member(bracket.key) if bracket.is_object else bracket.schema.item(bracket.commas)
