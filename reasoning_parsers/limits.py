@@ -4,6 +4,9 @@ WORD_LENGTH = 512  # a name, id or key
 NUMBER_LENGTH = 16_384  # in Python or brace notation, where a number is withheld until it ends
 NESTING = 200  # of a call's arguments
 MARKER_REPEATS = 8  # of a loop that holds only markers: it is withheld as a whole
+REPAIR_LOOKAHEAD = 512  # characters in which a slip must be confirmed
+FAILED_REPAIRS = 200  # in one turn, after which no more are tried
+SEARCH_PASSES = 4  # over the output, by searches that go past the end of their value
 SPAN_BACKTICKS = 16  # around a quoted closer, which is withheld until they have come
 NESTED_DRAFTS = 8  # unfinished calls in reasoning or code that each begin inside the one before
 

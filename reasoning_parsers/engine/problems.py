@@ -30,6 +30,10 @@ class ProblemKind:
         return Problem(self.code, self.text.format(position=position, **details), call, position)
 
 
+def _incomplete(reason: str) -> ProblemKind:
+    return ProblemKind("malformed_call", f"{reason}. The call is incomplete.")
+
+
 UNCLOSED_REASONING = ProblemKind("unclosed_reasoning", "The output ends inside reasoning.")
 STRAY_MARKER = ProblemKind("stray_marker", "The closer at {position} closes nothing, and is text.")
 
@@ -46,5 +50,11 @@ UNKNOWN_TOOL = ProblemKind("unknown_tool", "The model called {name!r}, which was
 
 LONG_NAME = ProblemKind("malformed_call", f"A name of over {limits.WORD_LENGTH} characters is read as text.")
 TEXT_BEFORE_CLOSER = ProblemKind("malformed_call", "Text stands between a call's arguments and its closer.")
-MISSING_VALUE_CLOSER = ProblemKind("malformed_call", "A value in the call of {name!r} lacks its closer.")
+MENDED = ProblemKind("malformed_call", "In the call of {name!r}, {mend}.")
+AMBIGUOUS_VALUE = _incomplete("The markup in the call of {name!r} leaves open where a value ends")
+AMBIGUOUS_BRACE = _incomplete("The call of {name!r} lacks a closing brace, which could go in two places")
+LATE_ARGUMENT = _incomplete("An argument of {name!r} stands outside its arguments")
+NO_ARGUMENTS_KEY = _incomplete("The record of {name!r} has no arguments key, and its other keys are not the tool's")
+KEY_OF_ITS_OWN = _incomplete("The record of {name!r} has no opener, and a key that no call has")
+PROSE_AFTER_CALL = _incomplete("Prose follows the call of {name!r} on its line, so it may be only a mention")
 DEEP_VALUE = ProblemKind("malformed_call", "A value in the call of {name!r} nests too deep, and is a string.")

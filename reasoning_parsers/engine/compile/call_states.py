@@ -12,13 +12,15 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 from ... import limits
-from ...grammar.expressions import CAPTURED, TAGGED_VALUES, Element, Expr, Hole, holes
+from ...grammar.expressions import CAPTURED, TAGGED_VALUES, Choice, Element, Expr, Hole, holes, written
 from ...grammar.literals import first_literals, min_length
 from ...grammar.settings import Notation
 from . import patterns, walk
-from .patterns import LINE, SPACE, Marker, Spelling, either, literal, peek
+from .markers import CallMarkers, Pair, is_fence, text_of
+from .patterns import SPACE, Marker, Spelling, either, literal, peek
 from .states import (
     Action,
     CallState,
@@ -31,10 +33,14 @@ from .states import (
     TextState,
     TextTransition,
     Transition,
+    Transitions,
+    ValueExits,
     new_group,
 )
+from .suspicions import header_suspicions, value_suspicions
 from .walk import BARE, BEGIN, LOOSE, Rest, Step
 
+_IN_STRING = r"""[^"'\\\n\0]|\\.|'(?=[\w\0])"""
 _ANYTHING_ELSE = SPACE + Spelling(rf"(?:{patterns.END}|(?=\S))", "(?!)", patterns.END)
 
 
@@ -68,6 +74,10 @@ class CallStates:
         self._states: dict[object, CallState] = {}
         self._closing: dict[object, TextState] = {}
 
+    @cached_property
+    def markers(self) -> CallMarkers:
+        return CallMarkers(self._start[0], self.closers)
+
     def openers(self) -> list[Marker]:
         """The markers that by themselves say that a call begins."""
         entries = self._entries(None)
@@ -83,9 +93,11 @@ class CallStates:
 
     def routes(self, home: TextState, lacks: Hole | None = None, as_text: TextState | None = None) -> list[Route]:
         """The ways into a call: by its opener, or those that lack one as `lacks` says."""
-        return self._branch(
-            self._entries(lacks), _Path(_Known(home, lacks), CallTransition(Role.BEGINS), as_text=as_text)
-        )
+        routes = self._begin(self._entries(lacks), _Known(home, lacks), as_text)
+        return routes if lacks or as_text else routes + header_suspicions(self.markers)
+
+    def _begin(self, steps: Iterable[Step], known: _Known, as_text: TextState | None = None) -> list[Route]:
+        return self._branch(steps, _Path(known, CallTransition(Role.BEGINS), as_text=as_text))
 
     def _entries(self, lacks: Hole | None) -> list[Step]:
         first = list(walk.steps([self._start], (BARE, LOOSE)))
@@ -116,28 +128,38 @@ class CallStates:
 
     def _follow(self, item: Expr, rests: tuple[Rest, ...], path: _Path) -> Iterator[Route]:
         if isinstance(item, Marker):
-            transition = replace(path.transition, opener=path.transition.opener or item)
-            if routes := self._after_marker(rests, replace(path, transition=transition, layout=item.layout_after)):
-                yield Route.any_of(routes).after(item.spelling, item)
+            yield from self._marker(item, rests, path)
         elif isinstance(item, Element):
             state = self._state(Reading.ELEMENT, rests, _with_arguments(path.known), element=item)
-            group = new_group()
-            keyed = replace(path.transition, groups={**path.transition.groups, "KEY": group}, opener=None)
-            yield _element_opener(item, group, self._arrive(replace(path, transition=keyed), state, confirms=True))
+            group, path = _capturing(replace(path, transition=replace(path.transition, opener=None)), "KEY")
+            yield self._element_opener(item, group, self._arrive(path, state, confirms=True))
         elif item is walk.FINISHED:
             yield Route.to(TextTransition(Action.MARKUP, opener=path.transition.opener))
         elif item is walk.SKIP:
             state = self._state(Reading.SKIP, rests, path.known)
-            yield Route.to(self._arrive(path, state)).after(_next_is('"', "{", "["))
-            yield Route.to(self._arrive(path, self._resume(rests, path.known))).after(SPACE + patterns.word(r"[\w.+-]"))
+            yield Route.to(self._arrive(path, state)).after(_next_is('"', "'", "{", "["))
+            group, path = _capturing(path, "SCALAR")
+            scalar = SPACE + patterns.word(r"[\w.+-]", group)
+            yield Route.to(self._arrive(path, self._resume(rests, path.known))).after(scalar)
         elif isinstance(item, Hole) and item.name in CAPTURED:
             yield from self._word(item, rests, path)
         elif isinstance(item, Hole) and item is not walk.DONE:
             yield from self._value(item, rests, path)
 
+    def _marker(self, marker: Marker, rests: tuple[Rest, ...], path: _Path) -> Iterator[Route]:
+        spelling = marker.spelling
+        if path.transition.role is Role.BEGINS and not path.transition.opener and is_fence(marker):
+            path = replace(path, known=replace(path.known, lacks=BARE))  # rule 29: a fence says nothing of a call
+        if _before_other_value(rests):
+            group, path = _capturing(path, "MEMBER")
+            spelling = spelling.wrap(f"(?P<{group}>", ")")
+        transition = replace(path.transition, opener=path.transition.opener or marker)
+        if routes := self._after_marker(rests, replace(path, transition=transition, layout=marker.layout_after)):
+            yield Route.any_of(routes).after(spelling, marker)
+
     def _after_marker(self, rests: tuple[Rest, ...], path: _Path) -> list[Route]:
         known = path.known
-        if not known.named or all(item is walk.SKIP for item, _ in walk.steps(rests)):
+        if not known.named or _before_other_value(rests):
             return self._onward(rests, path)
         whole = path.transition.role is Role.CLOSES or not walk.awaits_arguments(rests)
         # With no opener, a name is weak evidence: JSON needs its arguments key, and any call needs a known tool.
@@ -148,20 +170,13 @@ class CallStates:
             return self._onward(rests, path)
         known = replace(known, confirmed=True)
         target = self._close(rests, known) if whole else self._resume(rests, known)
-        route = Route.to(self._arrive(path, target, confirms=True))
-        if whole and path.transition.closer_forgotten:
-            closers = either(marker.spelling for marker in _unambiguous(walk.closers(rests)))
-            route = route.after(closers.wrap("(?:", f"){{0,{limits.MARKER_REPEATS}}}") + patterns.END_OF_OUTPUT)
-        return [route]
+        return [Route.to(self._arrive(path, target, confirms=True))]
 
     def _word(self, hole: Hole, rests: tuple[Rest, ...], path: _Path) -> Iterator[Route]:
-        group, in_record = new_group(), hole in walk.MEMBERS.values()
-        character = r'[^"\\\n\0]|\\.' if in_record else _word_class(hole.name, [item for item, _ in walk.steps(rests)])
-        transition = replace(
-            path.transition,
-            groups={**path.transition.groups, hole.name: group},
-            in_json=in_record or path.transition.in_json,
-        )
+        group, path = _capturing(path, hole.name)
+        in_record = hole in walk.MEMBERS.values()
+        character = _IN_STRING if in_record else _word_class(hole.name, [item for item, _ in walk.steps(rests)])
+        transition = replace(path.transition, in_json=in_record or path.transition.in_json)
         known = path.known
         if hole.name == "NAME" or (hole.name == "ID" and self._notation.id_form.holds_name and not known.named):
             known = replace(known, named=True, in_record=in_record)
@@ -174,7 +189,8 @@ class CallStates:
     def _value(self, hole: Hole, rests: tuple[Rest, ...], path: _Path) -> Iterator[Route]:
         def enter(reading: Reading, spelling: Spelling) -> Route:
             state = self._state(reading, rests, _with_arguments(path.known), hole.name)
-            return Route.to(self._arrive(path, state, confirms=path.known.named)).after(spelling)
+            transition = self._arrive(path, state, confirms=path.known.named)
+            return Route.to(replace(transition, gives_up=reading is Reading.INVALID)).after(spelling)
 
         if hole.name in TAGGED_VALUES:
             layouts = {path.layout.replace("\n", "\r\n"), path.layout} - {""}
@@ -219,10 +235,19 @@ class CallStates:
             if reading is Reading.BETWEEN:
                 return self._onward(rests, _Path(known))
             if reading is Reading.VALUE:
-                return self._value_routes(rests, known)
+                regular = self._branch(walk.steps(rests), _Path(known))
+                return regular + value_suspicions(self.markers, closers, walk.steps(_beyond_closer(rests)))
             if element:
                 return self._element_routes(element, rests)
-            return [route for route in self._closing_routes(rests, known) + self.routes(known.home) if route.first]
+            next_call = self._begin(self._entries(None), _Known(known.home))
+            return [route for route in self._closing_routes(rests, known) + next_call if route.first]
+
+        def exits() -> ValueExits:
+            closer = Marker(Choice(tuple(closer.expr for closer in closers)))
+            beyond = Transitions(self._onward(_beyond_closer(rests), _Path(known)))
+            calls = [after for item, after in walk.reachable([self._start]) if item is BEGIN]
+            starts = Transitions(self._begin(walk.steps(calls), _Known(known.home)))
+            return ValueExits(Pair(closer), written(closer.expr), beyond, starts)
 
         key = (reading, rests, known, hole, element)
         if key not in self._states:
@@ -235,23 +260,9 @@ class CallStates:
                 hole,
                 closers[0].layout_before if closers else "",
                 reading in (Reading.BETWEEN, Reading.SKIP) and not known.has_arguments and walk.awaits_id(rests),
+                exits,
             )
         return self._states[key]
-
-    def _value_routes(self, rests: tuple[Rest, ...], known: _Known) -> list[Route]:
-        """Rule 17: the closer with what may follow it; and, at the start of a line, that alone."""
-        beyond = tuple(after for item, after in walk.steps(rests) if isinstance(item, Marker))
-        forgotten = self._onward(beyond, _Path(known, CallTransition(Role.CONTINUES, closer_forgotten=True)))
-        closers = _unambiguous(walk.closers(beyond))
-
-        def begins_here(marker: Marker) -> Spelling:
-            if all(marker is not closer for closer in closers):
-                return LINE
-            # The next closer, on its own line, would end the value anyway, and leave this one in it.
-            return either([LINE, peek(marker.spelling + LINE + either(closer.spelling for closer in closers))])
-
-        in_place = [route.after(begins_here(route.first), route.first) for route in forgotten if route.first]
-        return self._branch(walk.steps(rests), _Path(known)) + in_place
 
     def _element_routes(self, element: Element, rests: tuple[Rest, ...]) -> list[Route]:
         markers = [_markers(end)[0] for end in element.items] + _unambiguous(walk.closers(rests))
@@ -260,8 +271,17 @@ class CallStates:
         return [
             _element_closer(element, ElementTransition(closer, opens=False), follows),
             _element_closer(element, ElementTransition(inner_closer, opens=False, before_text=True), Spelling()),
-            _element_opener(element, opener, ElementTransition(opener, opens=True)),
+            self._element_opener(element, opener, ElementTransition(opener, opens=True)),
         ]
+
+    def _element_opener(self, element: Element, key_group: str, transition: Transition) -> Route:
+        """It is no other marker that begins as it does, such as a closer or the next call's opener."""
+        opener = _markers(element.items[0])
+        start = text_of(opener[0].expr)
+        others = [marker for marker in self.markers.markers if text_of(marker).startswith(start)]
+        longer = either(patterns.spell(marker) for marker in others if text_of(marker) != start)
+        is_no_other = patterns.same(f"(?!{longer.whole}|{_markers(element.items[1])[0].spelling.whole})")
+        return Route.to(transition).after(is_no_other + _tag(opener, key_group), opener[0])
 
     def _closing_routes(self, rests: tuple[Rest, ...], known: _Known) -> list[Route]:
         """Any closer that is still to come, or the next call of the list."""
@@ -281,7 +301,32 @@ class CallStates:
             own = self._closing_routes(rests, _Known(home, known.lacks, named=True, has_arguments=True))
             return [route for route in own if route.is_unambiguous or stage is not Stage.RUNNING] + home.routes(stage)
 
-        return self._closing.setdefault(key, TextState(reasoning=home.reasoning, routes=routes, between_markers=True))
+        if key not in self._closing:
+            self._closing[key] = TextState(
+                reasoning=home.reasoning, routes=routes, between_markers=True, follows_arguments=True, owed=_owed(rests)
+            )
+        return self._closing[key]
+
+
+def _capturing(path: _Path, word: str) -> tuple[str, _Path]:
+    group = new_group()
+    return group, replace(path, transition=replace(path.transition, groups={**path.transition.groups, word: group}))
+
+
+def _before_other_value(rests: tuple[Rest, ...]) -> bool:
+    """Whether the value of a record's unknown key comes next."""
+    return all(item is walk.SKIP for item, _ in walk.steps(rests))
+
+
+def _beyond_closer(rests: tuple[Rest, ...]) -> tuple[Rest, ...]:
+    return tuple(after for item, after in walk.steps(rests) if isinstance(item, Marker))
+
+
+def _owed(rests: tuple[Rest, ...]) -> tuple[Marker, ...]:
+    """The closers of which one must come next, where its absence is a slip. That of punctuation is none."""
+    items = [item for rest in rests for item in _skip_done(rest, (BEGIN,))]
+    markers = tuple(item for item in items if isinstance(item, Marker) and (item.syntax or item.is_unambiguous))
+    return markers if len(markers) == len(items) else ()
 
 
 def _is(item: Expr, name: str) -> bool:
@@ -306,9 +351,9 @@ def _unambiguous(steps: Iterable[Step]) -> list[Marker]:
     return list(markers.values())
 
 
-def _skip_done(rest: Rest) -> Iterator[Expr]:
-    for item, after in walk.steps([rest]):
-        yield from _skip_done(after) if item is walk.DONE else [item]
+def _skip_done(rest: Rest, stop_at: tuple[Hole, ...] = ()) -> Iterator[Expr]:
+    for item, after in walk.steps([rest], stop_at):
+        yield from _skip_done(after, stop_at) if item is walk.DONE else [item]
 
 
 def _next_is(*characters: str) -> Spelling:
@@ -328,12 +373,6 @@ def _word_class(hole: str, following: list[Expr]) -> str:
         is_quoted_key = hole == "KEY" and firsts <= {'"', "'"}
         return f"[^{patterns.WIDE}{stops}]" if is_quoted_key else f"[^{patterns.WIDE}{stops}<>]"
     return f"[^{patterns.NARROW}{stops}]"
-
-
-def _element_opener(element: Element, key_group: str, transition: Transition) -> Route:
-    opener, closer = map(_markers, element.items)
-    not_a_closer = patterns.same(f"(?!{closer[0].spelling.whole})")
-    return Route.to(transition).after(not_a_closer + _tag(opener, key_group), opener[0])
 
 
 def _element_closer(element: Element, transition: ElementTransition, then: Spelling) -> Route:

@@ -12,13 +12,16 @@ the first that has not failed decides: that is why a result cannot depend on whe
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
 from ... import limits
 from ...grammar.expressions import Choice, Expr, Hole, Repeat, Splice, Text, Unless, written
 from ...grammar.literals import is_unambiguous, min_length
+from ..shared import Shared
+
+Matcher = Callable[[str, int], re.Match[str] | None]
 
 GAP = r"\s*"
 END = r"\0?\Z"
@@ -129,6 +132,25 @@ def searching(pattern: str, literals: set[str]) -> re.Pattern[str]:
         return re.compile("(?!)")
     second = f"(?![^{one_of(text[1] for text in literals)}\\0])" if min(map(len, literals)) > 1 else ""
     return re.compile(rf"[{one_of(text[0] for text in literals)}]{second}(?<=(?={pattern})[\s\S])")
+
+
+class Pattern(Shared):
+    """A spelling, compiled when it is first needed."""
+
+    def __init__(self, spelling: Spelling) -> None:
+        self._spelling = spelling
+
+    @cached_property
+    def live(self) -> Matcher:
+        return re.compile(self._spelling.live).match
+
+    @cached_property
+    def whole(self) -> Matcher:
+        return re.compile(self._spelling.whole).match
+
+    @cached_property
+    def find_all(self) -> Callable[[str], Iterator[re.Match[str]]]:
+        return re.compile(rf"(?!\s){self._spelling.whole}").finditer
 
 
 @dataclass(frozen=True, eq=False)

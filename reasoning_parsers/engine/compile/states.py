@@ -26,11 +26,10 @@ from typing import Any
 
 from ...grammar.literals import first_literals
 from ..shared import Shared
-from .patterns import Marker, Spelling, either, one_of, same, searching
+from .markers import Pair
+from .patterns import Marker, Matcher, Spelling, either, one_of, same, searching
 
 _group_numbers = itertools.count()
-
-Matcher = Callable[[str, int], re.Match[str] | None]
 
 
 def new_group() -> str:
@@ -49,6 +48,12 @@ class Stage(IntEnum):
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Transition:
     opener: Marker | None = None  # the first marker on the way
+    gives_up: bool = False  # it is what is left where no arguments follow
+
+
+@dataclass(frozen=True, slots=True)
+class Suspicion(Transition):
+    """A marker stands where no other transition matches. Recovery decides whether it is a slip or text."""
 
 
 class Action(Enum):
@@ -91,7 +96,7 @@ class CallTransition(Transition):
     confirms: TextState | None = None  # the call exists from here on, and stands in this state
     only_offered: bool = False
     in_json: bool = False  # its words have JSON's escapes
-    closer_forgotten: bool = False
+    mend: str = ""  # the slip that recovery has undone to get it
     invalidates: bool = False  # the arguments are no object
 
     @property
@@ -130,6 +135,16 @@ class Route:
     def by(cls, marker: Marker, action: Action, target: TextState | None = None) -> Route:
         return cls.to(TextTransition(action, target, opener=marker)).after(marker.spelling, marker)
 
+    @classmethod
+    def suspecting(cls, marker: Marker, then: Spelling | None = None) -> Route:
+        """To a `Suspicion`, at a marker. One that the end of the output cuts short raises none."""
+        spelling = marker.spelling + (then or Spelling())
+        return cls.to(Suspicion()).after(Spelling(spelling.live, spelling.whole, "(?!)"), marker)
+
+    @property
+    def is_suspicion(self) -> bool:
+        return any(isinstance(transition, Suspicion) for transition in self.transitions.values())
+
     def after(self, spelling: Spelling, first: Marker | None = None) -> Route:
         return Route(spelling + self.spelling, self.transitions, first)
 
@@ -142,13 +157,20 @@ class Transitions(Shared):
     """The ways out of a state, in order of precedence. A match's `lastgroup` is its key in `by_group`."""
 
     def __init__(self, routes: list[Route]) -> None:
-        merged = Route.any_of(routes)
+        self._regular = [route for route in routes if not route.is_suspicion]
+        self._has_suspicions = len(self._regular) < len(routes)
+        merged = Route.any_of(self._regular + [route for route in routes if route.is_suspicion])
         self.by_group: Mapping[Any, Transition] = merged.transitions
         self.literals = {text for route in routes if route.first for text in first_literals(route.first.expr)}
         firsts = one_of(text[0] for text in self.literals)
         self.first_character = f"[{firsts}]" if firsts else "(?!)"  # as a pattern
         self.caches: dict[object, Any] = {}  # of the fast paths
         self._spelling = merged.spelling
+
+    @cached_property
+    def regular(self) -> Transitions:
+        """These without the suspicions."""
+        return Transitions(self._regular) if self._has_suspicions else self
 
     @cached_property
     def search(self) -> Matcher:
@@ -187,6 +209,8 @@ class TextState(Shared):
     routes: Callable[[Stage], list[Route]]
     between_markers: bool = False  # whitespace before its first transition is markup
     keeps_markers: bool = False  # its own markers are text
+    follows_arguments: bool = False  # closers of a call are still to come
+    owed: tuple[Marker, ...] = ()  # one of which must come next
 
     def __post_init__(self) -> None:
         self.transitions: Mapping[Stage, Transitions] = _TransitionsByStage(self.routes)
@@ -207,6 +231,17 @@ class Reading(Enum):
     LITERAL = auto()  # Python or brace notation
     SKIP = auto()  # the value of a record's other key
     INVALID = auto()  # arguments that went wrong, up to the call's closer
+    CLOSERS = auto()  # after whole arguments
+
+
+@dataclass(frozen=True)
+class ValueExits:
+    """What the search for the end of a tagged value needs of the grammar."""
+
+    pair: Pair
+    written_closer: str
+    beyond_closer: Transitions  # those that can follow the value's closer
+    call_starts: Transitions  # into one call, without the markup of its list
 
 
 @dataclass(eq=False)
@@ -220,6 +255,12 @@ class CallState(Shared):
     hole: str = ""
     layout: str = ""  # before a tagged value's closer
     awaits_id: bool = False
+    find_exits: Callable[[], ValueExits] | None = None
+
+    @cached_property
+    def exits(self) -> ValueExits:
+        assert self.find_exits
+        return self.find_exits()
 
     @cached_property
     def transitions(self) -> Transitions:
@@ -234,3 +275,7 @@ class CallState(Shared):
     def after(self) -> TextState | CallState:
         """Where the stream goes on once a value has ended by itself."""
         return self.find_after()
+
+
+# Its transitions are those of the text state that the call has returned to.
+CLOSING: CallState = CallState(Reading.CLOSERS, list, lambda: CLOSING, lambda: CLOSING)

@@ -50,9 +50,10 @@ def _syntax(*items: Expr | str) -> Marker:
     return Marker(Sequence(tuple(Text(item) if isinstance(item, str) else item for item in items)), syntax=True)
 
 
-_OPEN, _CLOSE, _QUOTE = _syntax("{"), _syntax("}"), _syntax('"')
+_OPEN, _CLOSE, _QUOTE = _syntax("{"), _syntax("}"), _syntax(Choice((Text('"'), Text("'"))))
 NO_ARGUMENTS = _syntax("null")
-_ANY_KEY = Splice((Text('"'), Hole("TEXT"), Text('"')))
+# Python's spelling of a record is read too (rule 31).
+_ANY_KEY = Choice((Splice((Text('"'), Hole("TEXT"), Text('"'))), Splice((Text("'"), Hole("WORD"), Text("'")))))
 
 
 @dataclass(frozen=True)
@@ -118,7 +119,7 @@ def _ends_in_name(expr: Expr) -> bool:
 
 @functools.lru_cache(maxsize=256)
 def _key(keys: tuple[str, ...], first: bool) -> Marker:
-    name = Choice(tuple(Text(f'"{key}"') for key in keys)) if keys else _ANY_KEY
+    name = Choice(tuple(Text(quote + key + quote) for key in keys for quote in "\"'")) if keys else _ANY_KEY
     return _syntax("" if first else ",", name, ":")
 
 

@@ -1,7 +1,7 @@
 """Reads the calls of a turn (rules 14 to 19): it takes their transitions, and gives each value to its reader.
 
-It has the buffer while `state` is set. Once a call's arguments are whole, the text reader has it again, and hands
-over any closers that follow.
+It has the buffer while `state` is set: from a call's first marker to the last closer that follows its arguments.
+Where no transition matches, it asks repairs.py before it gives up.
 
 A record such as `{"id": 1, "name": "f"}` may be read for some way before it has a name. Until then it is an
 `UnnamedCall`, and the buffer has a checkpoint at its start. If it fails, it is read again as text. No other unnamed
@@ -10,15 +10,15 @@ call may begin in that text, so nothing is read more than twice.
 
 from __future__ import annotations
 
-import re
 import sys
 from dataclasses import dataclass
+from typing import Any
 
 from ...message import Problem
-from ...schema.types import STRING
 from .. import problems
 from ..compile.machine import Machine
 from ..compile.states import (
+    CLOSING,
     Action,
     CallState,
     CallTransition,
@@ -30,21 +30,28 @@ from ..compile.states import (
     Transition,
     Transitions,
 )
-from ..values.arguments import Arguments
 from ..values.elements import ElementReader
 from ..values.json_text import is_json, value_end
-from ..values.literals import LiteralReader
+from ..values.literals import LiteralReader, python_as_json
 from ..values.reader import ValueReader
 from ..values.scanner import JsonReader, Scanner, WrappedJsonReader
-from ..values.tagged import WRITTEN_JSON, TaggedReader
+from ..values.tagged import TaggedReader
 from .buffer import Buffer
 from .calls import CallBuilder, Calls
+from .closing import Closing
 from .fields import Fields
-from .markup_reader import REFUSED, TAKEN, MarkupReader
-from .words import Words, decode_word, read_words
+from .markup_reader import REFUSED, TAKEN, WAITING, Attempt, MarkupReader
+from .records import Member, RecordKeys, member_key
+from .repairs import Place, Repairs
+from .tagged_values import ElementTags, TaggedValues
+from .trials import Trials
+from .value_end import Ending
+from .window import Undecided, Window
+from .words import Words, decode_word, read_words, remove_quotes
 
-_NOT_JSON = r"""[^\s\w.,:+\-\[\]{}"]"""
+_NOT_JSON = r"""[^\s\w.,:+\-\[\]{}"']"""
 _TOKEN_LENGTH = 16  # a buffer this short hardly holds whole arguments
+_LONGEST_MARKUP = 1024  # of what is kept of the last transition, to know a repeat of it
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,10 +62,10 @@ class UnnamedCall:
 
 class CallReader(MarkupReader):
     __slots__ = (
-        "_calls", "_decodes_whole", "_elements", "_fields", "_machine", "_no_unnamed_before", "_problems", "_start",
-        "arguments", "state", "unnamed", "value",
+        "_calls", "_closing", "_decodes_whole", "_elements", "_fields", "_last_value", "_machine", "_markup",
+        "_no_unnamed_before", "_problems", "_repairs", "_start", "_tagged", "_trials", "_value_start",
+        "state", "unnamed", "value",
     )  # fmt: skip
-    arguments: Arguments  # of the open call
 
     def __init__(self, machine: Machine, buffer: Buffer, fields: Fields, calls: Calls, problems: list[Problem]) -> None:
         self._machine = machine
@@ -69,62 +76,129 @@ class CallReader(MarkupReader):
         self.state: CallState | None = None
         self.value: ValueReader | None = None
         self.unnamed: UnnamedCall | None = None
-        self._start = 0  # of the text that the open call will claim
+        self._start = self._value_start = 0  # of the text that the open call will claim, and of its open value
+        self._markup = ""  # of the last transition, unless a value has come since
+        self._last_value: CallState | None = None  # the state of the call's last tagged value
         self._no_unnamed_before = -sys.maxsize
-        self._elements: ElementReader | None = None
+        self._elements: ElementTags | None = None
         self._decodes_whole = True
+        if machine.parses_calls:
+            self._trials = trials = Trials(machine, calls)
+            self._repairs = repairs = Repairs(trials, machine.unmark)
+            self._closing = Closing(calls, trials, repairs)
+            self._tagged = TaggedValues(machine, buffer, calls, trials, repairs)
 
     # Reading
 
     def read(self) -> bool:
         state, value = self.state, self.value
         assert state
-        if state.reading is Reading.BETWEEN:
-            return self._read_between(state)
-        if value is None:
-            return self._begin_json(state)
-        if value.ends_at_markup:
-            return self._read_to_markup(state, value)
-        return self._read_value(state, value)
+        try:
+            if state is CLOSING:
+                return self._read_closing()
+            if state.reading is Reading.BETWEEN:
+                return self._read_between(state)
+            if value is None:
+                return self._begin_json(state)
+            if search := self._tagged.search:
+                if ending := search.read():
+                    self._end_search(ending)
+                return True
+            if value.ends_at_markup:
+                return self._read_to_markup(state, value)
+            return self._read_value(state, value)
+        except Undecided:
+            self.buffer.awaited = self._fields.edge_transitions() if state is CLOSING else None
+            return False
 
     def _read_between(self, state: CallState) -> bool:
-        buffer = self.buffer
-        outcome = self.attempt(state.transitions, state.transitions.match(buffer.text, buffer.index))
+        buffer, transitions = self.buffer, state.transitions
+        found: Any = transitions.match(buffer.text, buffer.index)
+        outcome = REFUSED
+        if not found or transitions.by_group[found.lastgroup].gives_up:
+            outcome = self.mend(self, Place(transitions, self._markup))
+        if outcome is REFUSED:
+            outcome = self.attempt(transitions, found)
         if outcome is REFUSED:
             self._give_up(self._machine.quotes)
-            return True
-        return outcome is TAKEN
+        return outcome is not WAITING
+
+    def mend(self, reader: MarkupReader, place: Place) -> Attempt:
+        """Has a reader take the transition that the text would be but for one slip."""
+        buffer = self.buffer
+        try:
+            repair = self._repairs.find(Window.of(buffer), place)
+        except Undecided:
+            return WAITING
+        if not (repair and repair.is_confirmed):
+            return REFUSED
+        stop = buffer.index + repair.length
+        if not reader.take(repair.transition, repair.passage.first.match, stop):
+            return REFUSED
+        buffer.index = stop
+        return TAKEN
+
+    def _read_closing(self) -> bool:
+        buffer, fields = self.buffer, self._fields
+        place = Place(fields.edge_transitions(), self._markup)
+        found = self._closing.next_markup(Window.of(buffer), fields.state, place, self._last_value)
+        if found and self.take(*found):
+            buffer.index = found.stop
+        else:
+            self._calls.seal()
+            self.state = None
+        return True
 
     def _read_to_markup(self, state: CallState, value: ValueReader) -> bool:
         """A value that only markup can end."""
         buffer = self.buffer
         found = state.transitions.search(buffer.text, buffer.index)
-        start = found.start() if found else buffer.end
-        if start > buffer.index:
-            buffer.index = value.step(buffer.text, buffer.index, start, final=buffer.final)
+        self._add_text(value, found.start() if found else buffer.end)
         if not found:
             return True
         outcome = self.attempt(state.transitions, found)
         if outcome is REFUSED:
-            buffer.index = value.step(buffer.text, start, start + 1, final=buffer.final)
-            return True
-        return outcome is TAKEN
+            self._add_text(value, buffer.index + 1)
+        return outcome is not WAITING
+
+    def _add_text(self, value: ValueReader, stop: int) -> None:
+        buffer = self.buffer
+        if stop > buffer.index:
+            self.note_text(buffer.text[buffer.index : stop])
+            buffer.index = value.step(buffer.text, buffer.index, stop, final=buffer.final)
+
+    def note_text(self, text: str) -> None:
+        """Keeps the text of a value that only markup can end, since that may decide where it does."""
+        (self._elements or self._tagged.open).text.append(text)
+
+    def suspect(self, transitions: Transitions) -> Attempt:
+        return TAKEN if self._tagged.begin_search() else REFUSED
+
+    def _end_search(self, ending: Ending | None) -> None:
+        self._tagged.end_search(ending)
+        if ending:
+            stop = ending.stop - self.buffer.base
+            if ending.closer_forgotten:
+                self._tagged.reader.drop_layout()
+            if ending.transition:
+                self._take_call(ending.transition, ending.match, stop)
+            self.buffer.index = stop
 
     def _begin_json(self, state: CallState) -> bool:
         buffer, call = self.buffer, self._calls.open
         keeps = call is not None and state.reading is Reading.JSON
-        out = call.fresh if call and keeps else []
+        out = call.fresh if call and keeps else call.members[-1].value if call and call.members else []
         # A failure costs as much as the buffer is long, so the standard scanner gets no second chance.
         if self._decodes_whole and (buffer.final or buffer.end - buffer.index > _TOKEN_LENGTH):
             if stop := value_end(buffer.text, buffer.index):
                 out.append(buffer.text[buffer.index : stop])
-                buffer.index = stop
-                self._enter(state.after, stop, {})
+                buffer.index, self._markup = stop, ""
+                self._enter(state.after, stop)
                 return True
             self._decodes_whole = False
-        brackets = "[]" if buffer.text[buffer.index] == "[" else "{}"
+        first = buffer.text[buffer.index]
         stops = state.inner_transitions.first_character if keeps and not self.unnamed else _NOT_JSON
-        self.value = JsonReader(out, brackets, stops)
+        self.value = LiteralReader(out) if first == "'" else JsonReader(out, "[]" if first == "[" else "{}", stops)
         return True
 
     def _read_value(self, state: CallState, value: ValueReader) -> bool:
@@ -142,7 +216,8 @@ class CallReader(MarkupReader):
                 return outcome is TAKEN
         buffer.index = value.step(text, start, buffer.end, final=buffer.final)
         if value.failed:
-            self._give_up(self._machine.quotes, value.depth)
+            # After a bracket that does not match, counting them would swallow the next call.
+            self._give_up(self._machine.quotes, 0 if text[buffer.index] in ")]}" else value.depth)
         elif value.done:
             self._end_value(state, value)
         else:
@@ -150,13 +225,17 @@ class CallReader(MarkupReader):
         return True
 
     def _end_value(self, state: CallState, value: ValueReader) -> None:
-        call = self._calls.open
-        if call and state.reading in (Reading.JSON, Reading.WRAPPED) and not (value.valid and _is_object(str(call))):
-            if not self.unnamed:
+        call, is_json_text = self._calls.open, state.reading in (Reading.JSON, Reading.WRAPPED)
+        if call and not (value.valid and (not is_json_text or _is_object(str(call)))):
+            if is_json_text and not self.unnamed:
                 self._give_up(('"',))
                 return
-            call.valid = False
-        self._enter(state.after, self.buffer.index, {})
+            call.spoil()
+        elif call:
+            for mend in value.mends:
+                self._calls.report_mend(f"{mend} is mended", self._value_start)
+        self._markup = ""
+        self._enter(state.after, self.buffer.index)
 
     def _give_up(self, quotes: tuple[str, ...], depth: int = 0) -> None:
         """Rule 16: the rest of the arguments is kept as it stands, up to the call's closer."""
@@ -164,13 +243,18 @@ class CallReader(MarkupReader):
         if self.unnamed:
             self._read_again_as_text(max(self.buffer.position, self.unnamed.start + 1))
         elif self._calls.open is None:  # the arguments were whole, and a key after them went wrong
-            self._enter(self._fields.state, self.buffer.index, {})
+            self._enter(self._fields.state, self.buffer.index)
         else:
-            if self._elements:
-                self._elements.flush()
+            self._flush()
             self.state = self.state.find_invalid()
             self._calls.give_id(self._calls.open)
             self._open_invalid(self._calls.open, self.state, quotes, depth)
+
+    def _flush(self) -> None:
+        if self._elements:
+            self._elements.reader.flush()
+        elif self.value:
+            self.value.flush()
 
     def _read_again_as_text(self, until: int) -> None:
         self._no_unnamed_before = until
@@ -179,54 +263,50 @@ class CallReader(MarkupReader):
 
     # Transitions
 
-    def take(self, transition: Transition, found: re.Match[str], stop: int) -> bool:
+    def take(self, transition: Transition, found: Any, stop: int) -> bool:
         if isinstance(transition, CallTransition):
             return self._take_call(transition, found, stop)
         if isinstance(transition, ElementTransition):
             return self._take_element(transition, found, stop)
         if isinstance(transition, TextTransition) and transition.action is Action.LONG_NAME:
-            self._problems.append(problems.LONG_NAME())
+            self._problems.append(problems.LONG_NAME(self.buffer.position))
         return False
 
-    def _take_call(self, transition: CallTransition, found: re.Match[str], stop: int) -> bool:
-        buffer, target = self.buffer, transition.target
+    def _take_call(self, transition: CallTransition, found: Any, stop: int) -> bool:
+        buffer, calls, target = self.buffer, self._calls, transition.target
         assert target
-        if self.state is None and not transition.begins and isinstance(target, TextState):
-            self._take_closer(target, stop)
-            return True
-        named = not transition.begins and not self.unnamed
-        words = read_words(self._machine, self._calls.tools, transition, found, named=named)
+        words = read_words(
+            self._machine, calls.tools, transition, found, named=not transition.begins and calls.is_named
+        )
+        was_quoted = remove_quotes(words, calls.arguments.schema)
         if not self._allows(transition, words):
             return False
         self._leave(transition)
-        if self.state is None:
+        if self.state is None or self.state is CLOSING:
             self._start = buffer.position
+            if not (transition.begins or self._fields.at_edge):
+                calls.report(problems.TEXT_BEFORE_CLOSER)
         if transition.begins:
             self._begin(transition)
-        if call := self._calls.open:
-            call.name = words.get("NAME", call.name)
-            call.id = call.id or words.get("ID", "")
-            if transition.invalidates:
-                call.valid = False
-            if transition.confirms:
-                self._confirm(call, transition.confirms)
-        self._enter(target, stop, words)
+        self._markup = buffer.text[max(buffer.index, stop - _LONGEST_MARKUP) : stop]
+        self._report_slips(transition, was_quoted=was_quoted)
+        if call := calls.open:
+            self._fill_in(call, transition, words)
+        if "MEMBER" in words:
+            self._add_member(words, is_bare=transition.only_offered)
+        self._enter(target, stop, words, is_mended=bool(transition.mend))
+        if self.state is CLOSING and transition.opener and transition.opener.is_unambiguous:
+            self._seal_if_closed()
         return True
 
-    def _take_closer(self, target: TextState, stop: int) -> None:
-        """A closer after whole arguments."""
-        if not self._fields.at_edge:
-            self._problems.append(problems.TEXT_BEFORE_CLOSER())
-        self._calls.claim(self.buffer.position, self.buffer.base + stop)
-        self._fields.switch(target)
-
     def _allows(self, transition: CallTransition, words: Words) -> bool:
-        tools = self._calls.tools
-        if transition.only_offered and tools is not None and "NAME" in words and words["NAME"] not in tools:
-            return False
-        if transition.closer_forgotten and "KEY" in words:
-            return words["KEY"] not in self.arguments.keys and self.arguments.schema.declares(words["KEY"])
-        is_unnamed = transition.begins and not transition.confirms
+        tools, is_unnamed = self._calls.tools, transition.begins and not transition.confirms
+        if transition.only_offered:
+            if tools is not None and "NAME" in words and words["NAME"] not in tools:
+                return False
+            is_before_arguments = is_unnamed or self.unnamed
+            if is_before_arguments and "MEMBER" in words and not self._record_keys.is_own(member_key(words["MEMBER"])):
+                return False
         return not is_unnamed or self.buffer.position >= self._no_unnamed_before
 
     def _leave(self, transition: CallTransition) -> None:
@@ -235,104 +315,151 @@ class CallReader(MarkupReader):
         if call is None or state is None:
             return
         if isinstance(value, TaggedReader):
-            value.close(closer_forgotten=transition.closer_forgotten)
-            if transition.closer_forgotten:
-                self._problems.append(problems.MISSING_VALUE_CLOSER(name=call.name))
+            value.close()
             if value.too_deep:
-                self._problems.append(problems.DEEP_VALUE(name=call.name))
+                self._calls.report(problems.DEEP_VALUE, self._value_start)
         elif state.reading in (Reading.JSON, Reading.INVALID):
-            call.valid = False
+            self._flush()
+            call.spoil()
             if transition.role is not Role.CONTINUES:
                 self._end_call(self.buffer.position)
                 self._fields.switch(self._fields.state)
 
     def _begin(self, transition: CallTransition) -> None:
-        call = self._calls.open = CallBuilder(self._machine.unmark)
-        self.arguments = Arguments(call.fresh)
+        self._calls.begin(self._machine.unmark).is_doubtful = transition.only_offered
+        self._last_value = None
         if not transition.confirms:
             opener = transition.opener
             has_opener = transition.role is Role.FOLLOWS or bool(opener and opener.is_unambiguous)
             self.unnamed = UnnamedCall(self.buffer.position, has_opener)
             self.buffer.set_checkpoint(self.buffer.index)
 
-    def _confirm(self, call: CallBuilder, home: TextState) -> None:
-        self.unnamed = self.buffer.checkpoint = None
-        self._fields.switch(home)
-        if not home.reasoning:
-            self._fields.reasoning_is_over = True
-        self.arguments.schema = self._calls.add(call)
+    def _report_slips(self, transition: CallTransition, *, was_quoted: bool) -> None:
+        if transition.mend:
+            self._calls.report_mend(transition.mend)
+        if was_quoted:
+            self._calls.report_mend("the quotes around a name or key are not part of it")
+        if transition.in_json and "':" in self._markup:
+            self._calls.report_mend("Python's spelling is mended")
 
-    def _take_element(self, transition: ElementTransition, found: re.Match[str], stop: int) -> bool:
-        elements = self._elements
-        assert elements and self.state
+    def _fill_in(self, call: CallBuilder, transition: CallTransition, words: Words) -> None:
+        call.name = words.get("NAME", call.name)
+        call.id = call.id or words.get("ID", "")
+        if transition.invalidates:
+            call.spoil()
+        if home := transition.confirms:
+            self.unnamed = self.buffer.checkpoint = None
+            self._fields.switch(home)
+            if not home.reasoning:
+                self._fields.reasoning_is_over = True
+            self._calls.add(call)
+
+    def _seal_if_closed(self) -> None:
+        """After the last closer, only prose can spoil a call, and only a doubtful one."""
+        call = self._calls.unsealed
+        if call and not (call.is_doubtful or self._fields.state.follows_arguments):
+            self._calls.seal()
+
+    def _take_element(self, transition: ElementTransition, found: Any, stop: int) -> bool:
+        elements, state = self._elements, self.state
+        assert elements and state
         key = decode_word(self._machine, "KEY", found[transition.key_group])
-        if transition.opens:
-            return elements.open(key)
-        if (transition.before_text and len(elements.stack) == 1) or not elements.close(key):
+        if not transition.opens and key != elements.reader.stack[-1].key:
+            if closers := elements.end_without_closer(Window.of(self.buffer), state):
+                return self.take(closers.transition, closers.match, closers.stop)
+        if not elements.take(transition, key):
             return False
-        if not elements.stack:
-            self._enter(self.state.after, stop, {})
+        self._markup = self.buffer.text[self.buffer.index : stop]
+        if not elements.reader.stack:
+            self._enter(state.after, stop)
         return True
+
+    # Records
+
+    @property
+    def _record_keys(self) -> RecordKeys:
+        return RecordKeys(self._trials.markers.record_keys)
+
+    def _add_member(self, words: Words, *, is_bare: bool) -> None:
+        key, calls = member_key(words["MEMBER"]), self._calls
+        if is_bare and not self._record_keys.is_own(key):
+            calls.spoil(problems.KEY_OF_ITS_OWN)
+        elif calls.open:
+            scalar = words.get("SCALAR")
+            calls.open.members.append(Member(key, [python_as_json(scalar) or scalar] if scalar else []))
+        elif self._record_keys.drops_argument(key, calls.arguments.schema):
+            calls.spoil(problems.LATE_ARGUMENT)
+
+    def _place_members(self, call: CallBuilder) -> None:
+        keys, schema = self._record_keys, self._calls.arguments.schema
+        if str(call):
+            if any(keys.drops_argument(member.key, schema) for member in call.members):
+                call.spoil(problems.LATE_ARGUMENT)
+        elif (text := keys.arguments_among(call.members, schema)) is None or not _is_object(text):
+            call.spoil(problems.NO_ARGUMENTS_KEY)
+        elif text:
+            call.fresh.append(text)
+            self._calls.report_mend("the arguments are taken from the record's other keys", self._start)
 
     # States
 
-    def _enter(self, target: TextState | CallState, index: int, words: Words) -> None:
-        call = self._calls.open
+    def _enter(
+        self, target: TextState | CallState, index: int, words: Words | None = None, *, is_mended: bool = False
+    ) -> None:
+        call, words = self._calls.open, words or {}
         if isinstance(target, TextState):
             self._end_call(self.buffer.base + index)
             self._fields.switch(target)
+            self.state = CLOSING
             return
-        self.state, self.value = target, None
+        self.state, self.value, self._value_start = target, None, self.buffer.base + index
         if call is None:
             return
         if not (self.unnamed or target.awaits_id):
             self._calls.give_id(call)
-        reading, notation = target.reading, self._machine.format.notation
+        reading, notation, arguments = target.reading, self._machine.format.notation, self._calls.arguments
         if reading is Reading.VALUE:
-            self._open_tagged(target, words, crlf=self.buffer.text.endswith("\r\n", 0, index))
+            self._last_value = target
+            self.value = self._tagged.begin(target, words, self._markup, is_mended=is_mended)
         elif reading is Reading.LITERAL:
-            if "KEY" in words:
-                self.arguments.open_member(words["KEY"])
-            nested = "nested_quotes" in notation.tolerates
+            schema = arguments.open_member(words["KEY"]) if "KEY" in words else arguments.schema
+            nested, is_arguments = "nested_quotes" in notation.tolerates, target.hole == "ARGS"
             self.value = LiteralReader(
-                call.fresh, notation.quote, nested_quotes=nested, is_arguments=target.hole == "ARGS"
+                call.fresh, notation.quote, nested_quotes=nested, is_arguments=is_arguments, schema=schema
             )
         elif reading is Reading.ELEMENT:
-            self.value = self._elements = self._elements or ElementReader(call.fresh, self.arguments, notation.item)
-            self._elements.open(words["KEY"])
+            reader = ElementReader(call.fresh, arguments, notation.item)
+            self._elements = self._elements or ElementTags(reader, self._calls, self._trials)
+            self._elements.open_argument(words["KEY"])
+            self.value = self._elements.reader
         elif reading is Reading.WRAPPED:
             self.value = WrappedJsonReader(call.fresh)
         elif reading is Reading.INVALID:
             self._open_invalid(call, target, self._machine.quotes, 0)
 
-    def _open_tagged(self, state: CallState, words: Words, *, crlf: bool) -> None:
-        notation = self._machine.format.notation
-        schema = self.arguments.open_member(words["KEY"], may_be_wrapper="wrapped_arguments" in notation.tolerates)
-        if state.hole == "VALUE" and "TYPE" not in words:
-            types = schema.types()
-        else:
-            types = STRING if state.hole == "STRING" or words.get("TYPE") == "string" else WRITTEN_JSON
-        layout = state.layout.replace("\n", "\r\n") if crlf else state.layout
-        self.value = TaggedReader(self.arguments.out, types, layout, entities=state.hole in notation.entities)
-
     def _open_invalid(self, call: CallBuilder, state: CallState, quotes: tuple[str, ...], depth: int) -> None:
-        call.valid = False
+        call.spoil()
         brackets = "{}[]()" if quotes else ""
-        self.value = Scanner(self.arguments.out, quotes, brackets, state.transitions.first_character)
+        self.value = Scanner(self._calls.arguments.out, quotes, brackets, state.transitions.first_character)
         self.value.depth = depth
 
-    def _end_call(self, position: int, *, cut_off: bool = False) -> None:
-        call = self._calls.open
+    def _end_call(self, position: int) -> None:
+        call, arguments = self._calls.open, self._calls.arguments
         self._calls.claim(self._start, position)
-        self._calls.open = self.state = self.value = None
+        self.state = self.value = None
         if call is None:
             return
         if self._elements:
-            self._elements.flush()
-            call.valid = call.valid and self._elements.valid
+            self._elements.reader.flush()
+            if not self._elements.reader.valid:
+                call.spoil()
             self._elements = None
-        self.arguments.close(complete=call.valid and not cut_off)
-        self._calls.end(call, cut_off=cut_off)
+        if call.members and not call.fault:
+            self._place_members(call)
+        if (call.holds_markup and arguments.lacks_required) or arguments.has_garbled_key:
+            call.spoil(problems.AMBIGUOUS_VALUE)
+        arguments.close(complete=not call.fault)
+        self._calls.end(call)
 
     # The end of the output
 
@@ -341,15 +468,17 @@ class CallReader(MarkupReader):
         assert state
         if not isinstance(value, TaggedReader):
             return state.reading is Reading.BETWEEN
-        is_regular = isinstance(begun, CallTransition) and not begun.closer_forgotten
-        if not (is_regular and begun.opener and begun.opener.match(buffer.text, buffer.index)):
+        if not (begun.opener and begun.opener.match(buffer.text, buffer.index)):
             return False
         value.close()
-        self._enter(state.after, buffer.end, {})
+        self._enter(state.after, buffer.end)
         return True
 
     def give_back(self) -> bool:
         """At the end of the output, rewinds over what has come to nothing. True if there is text to read again."""
+        if self.state and (search := self._tagged.search):
+            self._end_search(search.at_output_end())
+            return True
         if not self.unnamed:
             return False
         if self.unnamed.has_opener:
@@ -359,10 +488,15 @@ class CallReader(MarkupReader):
 
     def finish(self) -> None:
         """Rule 15: a call that is still open is cut off."""
-        if self.state:
+        if self.state and self.state is not CLOSING:
             if isinstance(self.value, TaggedReader):
                 self.value.cut_off()
-            self._end_call(self.buffer.length, cut_off=self.state.reading is not Reading.INVALID)
+            self._flush()
+            if self._calls.open and self.state.reading is not Reading.INVALID:
+                self._calls.open.fault = problems.CUT_IN_ARGUMENTS
+            self._end_call(self.buffer.length)
+        self.state = None
+        self._calls.seal()
 
 
 def _is_object(text: str) -> bool:

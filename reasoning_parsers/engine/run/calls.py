@@ -1,7 +1,13 @@
-"""The calls of a turn: their names, ids and JSON text, where they stand, and what of them has been handed out."""
+"""The calls of a turn: their names, ids and JSON text, where they stand, and what of them has been handed out.
+
+A call is *open* while its arguments are read, *unsealed* while what follows can still spoil it, and then settled.
+Only a settled call hands out a closing brace at the end of its text, so that the arguments of an incomplete call never
+parse, in the deltas either (promise 26).
+"""
 
 from __future__ import annotations
 
+import json
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,70 +15,162 @@ from ...message import Problem, ToolCall, ToolCallDelta
 from ...schema.types import UNKNOWN, Schema
 from .. import problems
 from ..compile.machine import Machine
+from ..values.arguments import Arguments
+from .buffer import Buffer
 from .fields import Unmark
+from .records import Member
+
+_NO_ARGUMENTS = Arguments([])
 
 
 class CallBuilder:
     """One call. Readers append its JSON text to `fresh`."""
 
-    __slots__ = ("_unmark", "complete", "fresh", "id", "index", "name", "sent", "valid")
+    __slots__ = (
+        "_unmark", "complete", "fault", "fresh", "held", "holds_markup", "id", "index", "is_doubtful", "is_settled",
+        "members", "mends", "name", "sent",
+    )  # fmt: skip
 
     def __init__(self, unmark: Unmark) -> None:
         self._unmark = unmark
         self.id = self.name = ""
         self.sent: list[str] = []
+        self.held: list[str] = []  # a closing brace, and the whitespace after it
         self.fresh: list[str] = []
-        self.valid = True
-        self.complete = False
+        self.fault: problems.ProblemKind | None = None  # the first thing that has made it incomplete
+        self.complete = self.is_settled = False
         self.index: int | None = None  # once a delta has announced it
+        self.is_doubtful = False  # it has no opener, or its tool was not offered
+        self.holds_markup = False  # in a tagged value
+        self.members: list[Member] = []  # the other keys of its record
+        self.mends: dict[str, int] = {}  # each slip that was undone, with where it was first met
 
     def __str__(self) -> str:
-        text = "".join(self.sent + self.fresh)
-        return self._unmark(text) if self._unmark else text
+        return self._plain("".join(self.sent + self.held + self.fresh))
+
+    def spoil(self, fault: problems.ProblemKind = problems.INVALID_ARGUMENTS) -> None:
+        self.fault = self.fault or fault
 
     def take(self) -> str:
-        """The arguments that have not been handed out yet."""
+        """The arguments that have not been handed out yet, and can be."""
         text = "".join(self.fresh)
         self.fresh.clear()
+        if self.held:
+            self.held.append(text)
+            if not (text.strip() or self.is_settled):
+                return ""
+            text = "".join(self.held)
+            self.held.clear()
+        if "}" in text and not self.is_settled and (body := text.rstrip()).endswith("}"):
+            self.held.append(text[len(body) - 1 :])
+            text = body[:-1]
         self.sent.append(text)
+        return self._plain(text)
+
+    def settle(self) -> None:
+        self.is_settled, self.complete = True, self.fault is None
+        if self.fault and _parses(str(self)):
+            self.fresh[:] = ["".join(self.held + self.fresh).rstrip().removesuffix("}")]
+            self.held.clear()
+
+    def result(self) -> ToolCall:
+        arguments = str(self) if self.is_settled else self._plain("".join(self.sent))
+        return ToolCall(self.id, self.name, arguments, self.complete)
+
+    def _plain(self, text: str) -> str:
         return self._unmark(text) if self._unmark else text
+
+
+def _parses(text: str) -> bool:
+    """Whether a lenient client would take the text for whole arguments."""
+    try:
+        return text.rstrip().endswith("}") and isinstance(json.loads(text, strict=False, parse_int=len), dict)
+    except ValueError:
+        return False
+    except RecursionError:
+        return True
 
 
 class Calls:
-    __slots__ = ("_id_form", "_problems", "_settled", "all", "open", "ranges", "tools")
+    __slots__ = (
+        "_buffer",
+        "_handed_out",
+        "_id_form",
+        "_problems",
+        "all",
+        "arguments",
+        "open",
+        "ranges",
+        "tools",
+        "unsealed",
+    )
 
-    def __init__(self, machine: Machine, tools: Mapping[str, Any] | None, problems: list[Problem]) -> None:
+    def __init__(
+        self, machine: Machine, tools: Mapping[str, Any] | None, buffer: Buffer, problems: list[Problem]
+    ) -> None:
         self._id_form = machine.format.notation.id_form
+        self._buffer = buffer
         self._problems = problems
         self.tools = tools  # None where the schemas are unknown
         self.all: list[CallBuilder] = []
         self.open: CallBuilder | None = None  # the call that is being read. With no name yet, it is not in `all`.
+        self.unsealed: CallBuilder | None = None
+        self.arguments = _NO_ARGUMENTS  # of the last call that began
         self.ranges: list[tuple[int, int]] = []
-        self._settled = 0  # so many calls have ended, and have been handed out whole
+        self._handed_out = 0  # so many calls, whole
 
-    def add(self, call: CallBuilder) -> Schema:
-        """Counts a call whose name is whole, and returns the schema of its arguments."""
+    @property
+    def is_named(self) -> bool:
+        """Whether the call that is being read exists."""
+        return self.open is None or self._is_counted(self.open)
+
+    def _is_counted(self, call: CallBuilder) -> bool:
+        return bool(self.all) and self.all[-1] is call
+
+    def begin(self, unmark: Unmark) -> CallBuilder:
+        self.seal()
+        call = self.open = CallBuilder(unmark)
+        self.arguments = Arguments(call.fresh)
+        return call
+
+    def add(self, call: CallBuilder) -> None:
+        """Counts a call whose name is whole."""
         self.all.append(call)
-        if self.tools is None:
-            return UNKNOWN
-        if call.name not in self.tools:
-            self._problems.append(problems.UNKNOWN_TOOL(name=call.name))
-            return UNKNOWN
-        return Schema(self.tools[call.name], self.tools[call.name])
+        self.arguments.schema = self.schema_of(call.name)
+        if self.tools is not None and call.name not in self.tools:
+            call.is_doubtful = True
+            self.report(problems.UNKNOWN_TOOL)
+        for mend, position in call.mends.items():
+            self.report(problems.MENDED, position, mend=mend)
+
+    def schema_of(self, name: str) -> Schema:
+        return Schema(self.tools[name], self.tools[name]) if self.tools and name in self.tools else UNKNOWN
 
     def give_id(self, call: CallBuilder) -> None:
         if not call.id:
             call.id = self._id_form.fresh(call.name, len(self.all) - 1)
 
-    def end(self, call: CallBuilder, *, cut_off: bool) -> None:
+    def end(self, call: CallBuilder) -> None:
+        """For a call whose arguments have ended."""
         self.give_id(call)
-        call.complete = call.valid and not cut_off
-        if cut_off:
-            self._problems.append(problems.CUT_IN_ARGUMENTS(name=call.name))
-        elif not call.valid:
-            self._problems.append(problems.INVALID_ARGUMENTS(name=call.name))
-        elif not any(call.sent) and not any(call.fresh):
+        self.open, self.unsealed = None, call
+        if call.fault:
+            self.seal()
+        elif not (call.held or any(call.fresh) or any(call.sent)):
             call.fresh.append("{}")
+
+    def spoil(self, fault: problems.ProblemKind) -> None:
+        """Makes the call incomplete that is open or unsealed, if there is one."""
+        if call := self.open or self.unsealed:
+            call.spoil(fault)
+            self.seal()
+
+    def seal(self) -> None:
+        if call := self.unsealed:
+            self.unsealed = None
+            call.settle()
+            if call.fault:
+                self.report(call.fault)
 
     def claim(self, start: int, end: int) -> None:
         """Counts a range of the output as part of a call."""
@@ -80,27 +178,45 @@ class Calls:
             start, _ = self.ranges.pop()
         self.ranges.append((start, end))
 
+    # Problems
+
+    def report(self, kind: problems.ProblemKind, position: int | None = None, **details: object) -> None:
+        """A problem of the last call. One that the prompt holds has none."""
+        if self.all:
+            position = self._buffer.position if position is None else position
+            self._problems.append(kind(position, len(self.all) - 1, name=self.all[-1].name, **details))
+
+    def report_mend(self, mend: str, position: int | None = None) -> None:
+        """Each kind of slip is reported once for a call, and not before the call exists."""
+        call = self.open or (self.all[-1] if self.all else None)
+        if call and mend not in call.mends:
+            call.mends[mend] = self._buffer.position if position is None else position
+            if self._is_counted(call):
+                self.report(problems.MENDED, call.mends[mend], mend=mend)
+
     def report_cut_off(self) -> None:
         """For an output that ends before a call has its name."""
-        problem = problems.CUT_BEFORE_NAME()
-        if problem not in self._problems[-1:]:
+        problem = problems.CUT_BEFORE_NAME(self._buffer.length)
+        if not self._problems or self._problems[-1].message != problem.message:
             self._problems.append(problem)
+
+    # Results
 
     def deltas(self) -> tuple[ToolCallDelta, ...]:
         """What has not been handed out yet."""
-        if self._settled == len(self.all):
+        if self._handed_out == len(self.all):
             return ()
         deltas = []
-        for call in self.all[self._settled :]:
+        for call in self.all[self._handed_out :]:
             if call.index is not None:
-                if call.fresh and (arguments := call.take()):
+                if (call.fresh or call.held) and (arguments := call.take()):
                     deltas.append(ToolCallDelta(call.index, arguments))
             elif call.id:
-                call.index = self._settled
+                call.index = self._handed_out
                 deltas.append(ToolCallDelta(call.index, call.take(), call.id, call.name))
-            if call is not self.open:
-                self._settled += 1
+            if call.is_settled:
+                self._handed_out += 1
         return tuple(deltas)
 
     def results(self) -> list[ToolCall]:
-        return [ToolCall(call.id, call.name, str(call), call.complete) for call in self.all if call.id]
+        return [call.result() for call in self.all if call.id]

@@ -19,7 +19,7 @@ from typing import Any
 from ...message import Delta, ToolCallDelta
 from ..compile.end_tokens import EndTokens
 from ..compile.patterns import MARKS
-from ..compile.states import Reading, Transitions
+from ..compile.states import CLOSING, Reading, Transitions
 from ..shared import Shared
 from ..values.reader import Mode, ValueReader
 from .buffer import Buffer
@@ -108,9 +108,12 @@ class _ValueText(DeltaCache):
         if reader.ends_at_markup and self.transitions.search(text, 0):
             return None
         rest = text[reader.read(text, final=False) :]
-        if reader.done or reader.failed or reader.mode is None or len(rest) > 1:
+        if reader.done or reader.failed or reader.mends or not reader.valid or reader.mode is None or len(rest) > 1:
             return None
-        return "".join(reader.out), _ValueText.of(self.transitions, self.ending, self.kind, reader.mode, rest)
+        json_text = "".join(reader.out)
+        if json_text.rstrip().endswith("}"):  # the call decides when that can be handed out
+            return None
+        return json_text, _ValueText.of(self.transitions, self.ending, self.kind, reader.mode, rest)
 
 
 FastPath = Callable[["FastPaths", str], Delta | None]
@@ -147,6 +150,8 @@ class FastPaths:
             self.deferred = self._cache.deferred
             text = text.removesuffix(self.deferred)
             self.path = slow
+            if value.ends_at_markup:
+                self._call_reader.note_text(text)
         else:
             self._fields.open.extend(text)
         if text:
@@ -159,6 +164,8 @@ class FastPaths:
             self.path = slow
         elif buffer.withheld:
             self._wait_for(buffer.awaited if len(buffer.withheld) == 1 else None, buffer.withheld[0])
+        elif state is CLOSING:
+            self._wait_for(fields.edge_transitions())
         elif state is not None:
             if state.reading is Reading.BETWEEN:
                 self._wait_for(state.transitions)
@@ -174,7 +181,7 @@ class FastPaths:
 
     def _choose_value(self, transitions: Transitions) -> None:
         value, call = self._call_reader.value, self._calls.open
-        mode = value.mode if value and call and value.out is call.fresh and not call.fresh else None
+        mode = value.mode if value and call and value.out is call.fresh and not (call.fresh or call.held) else None
         if mode is None:
             self.path = slow
         else:

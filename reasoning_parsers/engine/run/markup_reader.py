@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import re
 from abc import ABC, abstractmethod
 from enum import Enum, auto
 from typing import Any
 
-from ..compile.states import Transition, Transitions
+from ..compile.states import Suspicion, Transition, Transitions
 from .buffer import Buffer
 
 
@@ -30,12 +29,16 @@ class MarkupReader(ABC):
         """Consumes some of the buffer. False means that the rest must wait for more output."""
 
     @abstractmethod
-    def take(self, transition: Transition, found: re.Match[str], stop: int) -> bool:
+    def take(self, transition: Transition, found: Any, stop: int) -> bool:
         """Acts on a transition that reaches from the buffer's index to `stop`. False where it is text after all."""
 
     @abstractmethod
     def cut_off(self, transitions: Transitions, begun: Transition) -> bool:
         """Settles a transition that the end of the output has cut short. True where that consumes the rest."""
+
+    @abstractmethod
+    def suspect(self, transitions: Transitions) -> Attempt:
+        """Deals with a marker at the buffer's index that begins none of the transitions."""
 
     def attempt(self, transitions: Transitions, found: Any) -> Attempt:
         """Deals with a match, whole or begun, at the buffer's index."""
@@ -49,13 +52,17 @@ class MarkupReader(ABC):
                 return WAITING
             begun = transitions.by_group[found.lastgroup]
             found = transitions.match_whole(buffer.text, buffer.index)
-            if found is None:
+            # What is only cut off is no slip.
+            if found is None or isinstance(transitions.by_group[found.lastgroup], Suspicion):
                 if not self.cut_off(transitions, begun):
                     return REFUSED
                 buffer.index = buffer.end
                 return TAKEN
             stop = found.end(found.lastgroup)
-        if not self.take(transitions.by_group[found.lastgroup], found, stop):
+        transition = transitions.by_group[found.lastgroup]
+        if isinstance(transition, Suspicion):
+            return self.suspect(transitions)
+        if not self.take(transition, found, stop):
             return REFUSED
         buffer.index = stop
         return TAKEN

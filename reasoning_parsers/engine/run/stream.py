@@ -32,7 +32,7 @@ class Stream:
         self.problems: list[Problem] = []
         self.buffer = buffer = Buffer()
         self.fields = fields = Fields(machine, self.problems, trims=trims)
-        self.calls = calls = Calls(machine, tools, self.problems)
+        self.calls = calls = Calls(machine, tools, buffer, self.problems)
         self.call_reader = CallReader(machine, buffer, fields, calls, self.problems)
         self._text_reader = TextReader(machine, buffer, fields, calls, self.problems, self.call_reader)
         self._ending = EndFilter(machine.ending)

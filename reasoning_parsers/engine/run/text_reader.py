@@ -20,7 +20,8 @@ from .buffer import Buffer
 from .call_reader import CallReader
 from .calls import Calls
 from .fields import Fields, Withheld
-from .markup_reader import REFUSED, TAKEN, MarkupReader
+from .markup_reader import REFUSED, TAKEN, Attempt, MarkupReader
+from .repairs import Place
 
 _skip_space: Callable[[str, int], Any] = re.compile(r"\s*").match
 
@@ -111,6 +112,9 @@ class TextReader(MarkupReader):
         elif action is Action.SWITCH and self._machine.in_messages and state is not self._machine.content:
             fields.open.separate(start)
         return True
+
+    def suspect(self, transitions: Transitions) -> Attempt:
+        return self._call_reader.mend(self, Place(transitions))
 
     def _keep_as_text(self, state: TextState, stop: int) -> None:
         fields = self._fields

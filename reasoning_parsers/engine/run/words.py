@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping
 from typing import Any
 
+from ...schema.types import Schema
 from ..compile.machine import Machine
 from ..compile.states import CallTransition
 from ..values.json_text import unescaped
@@ -24,7 +24,7 @@ def decode_word(machine: Machine, hole: str, text: str, *, in_json: bool = False
 
 
 def read_words(
-    machine: Machine, tools: Mapping[str, Any] | None, transition: CallTransition, found: re.Match[str], *, named: bool
+    machine: Machine, tools: Mapping[str, Any] | None, transition: CallTransition, found: Any, *, named: bool
 ) -> Words:
     """`named` says whether the call had its name before this transition."""
     words = {
@@ -37,6 +37,16 @@ def read_words(
     if "NAME" in words and tools is not None and words["NAME"] not in tools and "name_suffix" in notation.tolerates:
         words["NAME"] = _offered_prefix(words["NAME"], tools)
     return words
+
+
+def remove_quotes(words: Words, schema: Schema) -> bool:
+    """Rule 30: quotes around a name or key are not part of it. True if there were any."""
+    found = False
+    for hole in ("NAME", "KEY"):
+        word = words.get(hole, "")
+        if len(word) > 2 and word[0] == word[-1] and word[0] in "\"'" and not schema.declares(word):
+            words[hole], found = word[1:-1], True
+    return found
 
 
 def _offered_prefix(name: str, tools: Mapping[str, Any]) -> str:

@@ -2,21 +2,25 @@
 
 from __future__ import annotations
 
+import re
+
 from ...schema.types import UNKNOWN, Schema
 from .json_text import is_json, quoted, unescaped
 
 _WRAPPER_KEYS = ("arguments", "input")
+_NO_KEY = re.compile(r"[^\w.:@$-]")
 
 
 class Arguments:
     """Writes the braces, commas and keys. The reader of each value writes to `out`."""
 
-    __slots__ = ("_text", "keys", "out", "schema")
+    __slots__ = ("_text", "has_garbled_key", "keys", "out", "schema")
 
     def __init__(self, text: list[str], schema: Schema = UNKNOWN) -> None:
         self._text = self.out = text
         self.schema = schema
         self.keys: set[str] = set()
+        self.has_garbled_key = False
 
     def open_member(self, key: str, *, may_be_wrapper: bool = False) -> Schema:
         """Writes a key, and returns the schema of the value that follows.
@@ -30,7 +34,14 @@ class Arguments:
             self.out = []
         self.out.append(f"{', ' if self.keys else '{'}{quoted(key)}: ")
         self.keys.add(key)
+        if not key.isidentifier() and _NO_KEY.search(key) and not self.schema.declares(key):
+            # The key's tag lacked its end, and one in the value stood in for it.
+            self.has_garbled_key |= any(map(key.startswith, self.schema.declared - self.keys))
         return self.schema.member(key)
+
+    @property
+    def lacks_required(self) -> bool:
+        return not (self.is_set_aside or self.schema.required <= self.keys)
 
     @property
     def is_set_aside(self) -> bool:

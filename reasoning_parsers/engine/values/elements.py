@@ -15,7 +15,7 @@ from ...schema.types import ANY, STRING, Schema
 from .arguments import Arguments
 from .json_text import escaped, quoted
 from .reader import Mode, ValueReader
-from .tagged import typed
+from .tagged import typed, written_types
 
 _MIXED_TEXT_KEY = "$text"
 
@@ -26,6 +26,10 @@ class _Node:
     schema: Schema
     text: list[str] = field(default_factory=list)
     children: list[_Node] = field(default_factory=list)
+
+    @property
+    def is_scalar(self) -> bool:
+        return self.schema.types().isdisjoint({"array", "object"})
 
 
 class ElementReader(ValueReader):
@@ -54,7 +58,7 @@ class ElementReader(ValueReader):
         if not self.stack:
             if not (self._waiting and self._waiting[0].key == key):
                 self.flush()
-                self.streaming = self._arguments.open_member(key).types() == STRING
+                self.streaming = written_types(self._arguments.open_member(key)) == STRING
                 if self.streaming:
                     self.out.append('"')
             self.stack.append(_Node(key, self._arguments.schema.member(key)))
@@ -111,7 +115,7 @@ class ElementReader(ValueReader):
         return keys == {self._item_key} and self._may_be_list(element)
 
     def _json(self, element: _Node) -> str:
-        text, types = "".join(element.text), element.schema.types()
+        text, types = "".join(element.text), written_types(element.schema)
         if not element.children:
             if not text.strip() and "string" not in types and types & {"array", "object"}:
                 return "[]" if "array" in types else "{}"

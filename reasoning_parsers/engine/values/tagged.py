@@ -11,12 +11,12 @@ import sys
 from typing import Any
 
 from ... import limits
-from ...schema.types import ANY, STRING, Types
+from ...schema.types import ANY, STRING, Schema, Types
 from .json_text import escaped, is_json, may_become_json, quoted
 from .literals import python_as_json
 from .reader import Mode, ValueReader, may_become, partial_pattern
 
-WRITTEN_JSON: Types = frozenset({"json"})  # the model has said that the value is JSON, of whatever type
+_JSON = "json"  # among the types of a value, where the model has said that it is JSON
 
 _KINDS = {"{": "object", "[": "array", "t": "boolean", "f": "boolean", "n": "null", '"': "string"}
 _WORDS = {"true": "boolean", "false": "boolean", "null": "null"}
@@ -41,10 +41,22 @@ def decode_entities(text: str) -> str:
     return _ENTITY.sub(decode, text)
 
 
+def written_types(schema: Schema, written: str | None = None) -> Types:
+    """Rule 33: the types that a value can have, where the model has `written` "string", "json" or nothing beside it."""
+    types = schema.types()
+    if written == "string" and "string" in types:
+        return STRING
+    if schema.defaults_to_null:
+        types |= {"null"}
+    return types | {_JSON} if written == _JSON else types
+
+
 def _fits(json_text: str, types: Types) -> bool:
     kind = _KINDS.get(json_text[0])
-    if kind or types is WRITTEN_JSON:
-        return types is WRITTEN_JSON or (kind != "string" and kind in types)
+    if _JSON in types and (kind == "string" or "string" not in types):
+        return True
+    if kind:
+        return kind != "string" and kind in types
     return "number" in types or (
         "integer" in types and (json_text.lstrip("-").isdigit() or float(json_text).is_integer())
     )
@@ -52,7 +64,7 @@ def _fits(json_text: str, types: Types) -> bool:
 
 def typed(text: str, types: Types) -> str:
     """The JSON of a whole value."""
-    if "string" in types:
+    if "string" in types and _JSON not in types:
         spelled = text if types != STRING and is_json(text) else None
     else:
         core = text.strip()
@@ -62,7 +74,7 @@ def typed(text: str, types: Types) -> str:
 
 def _may_be_other(text: str, types: Types) -> bool:
     """Whether a value that begins so could turn out not to be the string of its text."""
-    if types is WRITTEN_JSON:
+    if _JSON in types:
         return True
     if "string" not in types:
         return any(word.startswith(text.strip()) for word in _CONSTANTS) or bool(_PYTHON_START.match(text))
@@ -112,9 +124,13 @@ class TaggedReader(ValueReader):
             self._add(piece[:certain])
         return end
 
-    def close(self, *, closer_forgotten: bool = False) -> None:
-        layout = self._layout or ("\n" if closer_forgotten else "")
-        if self._tail and self._tail != layout:
+    def drop_layout(self) -> None:
+        """The newline at the end of the text so far is layout, even in a format that writes none."""
+        if self._tail == (self._layout or "\n"):
+            self._tail = ""
+
+    def close(self) -> None:
+        if self._tail and self._tail != self._layout:
             self._add(self._tail)
         self.out.append('"' if self._is_string else typed(self._release(), self._types))
 
@@ -157,6 +173,6 @@ class TaggedReader(ValueReader):
     def _release(self) -> str:
         text = "".join(self._held)
         self._held.clear()
-        if len(text) > limits.NESTING and (self._types is WRITTEN_JSON or _KINDS.get(text[0]) in self._types):
+        if len(text) > limits.NESTING and (_JSON in self._types or _KINDS.get(text[0]) in self._types):
             self.too_deep = bool(_TOO_DEEP.match(text))
         return text

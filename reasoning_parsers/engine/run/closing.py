@@ -1,0 +1,107 @@
+"""What follows a call's whole arguments, up to the first thing that is not its closer (rules 26, 29, 30 and 32).
+
+Until then the call is *unsealed*: its closing brace is withheld, since what comes next can still spoil it.
+
+    {"path": "a"}, "force": true}      more arguments follow a brace that came too early
+    rm(path="a") would delete it       prose follows a call that has no opener
+"""
+
+from __future__ import annotations
+
+import json
+import re
+from dataclasses import replace
+
+from .. import problems
+from ..compile.markers import is_marker
+from ..compile.states import CallState, CallTransition, Role, Suspicion, TextState
+from .calls import Calls
+from .repairs import Place, Repair, Repairs, Slip
+from .trials import Trials
+from .window import Found, Window
+
+_PROSE = re.compile(r"[^\w\n<]{0,16}\w?")
+_MEMBER = re.compile(r"""(?:(?:,\s{0,64}["']?|["'])[\w .-]{0,64}["']?\s{0,8}[:=]?)?""")
+
+
+class Closing:
+    """Says what the call reader should take next. It consumes nothing itself."""
+
+    __slots__ = ("_calls", "_repairs", "_trials")
+
+    def __init__(self, calls: Calls, trials: Trials, repairs: Repairs) -> None:
+        self._calls = calls
+        self._trials = trials
+        self._repairs = repairs
+
+    def next_markup(self, window: Window, state: TextState, place: Place, last_value: CallState | None) -> Found | None:
+        """The next closer. With None the call is sealed or spoiled, and the text reader goes on."""
+        visible = window.skip_space(window.start)
+        found = window.transition(place.transitions, visible) if visible < window.end else None
+        if found and not isinstance(found.transition, Suspicion):
+            if isinstance(found.transition, CallTransition):
+                self._check_owed(state, found.transition)
+                if not found.transition.begins:
+                    return found
+        elif visible < window.end and not window.is_cut_short(place.transitions.regular):
+            if found := self._leftover(window, state, visible) or self._mended_or_spoiled(window, place, last_value):
+                return found
+        self._calls.seal()
+        return None
+
+    def _check_owed(self, state: TextState, transition: CallTransition) -> None:
+        """A later closer, or the next call, stands in for a closer that is missing."""
+        opener, call = transition.opener, self._calls.unsealed
+        if not call or not state.owed or (opener and any(opener.spelling == owed.spelling for owed in state.owed)):
+            return
+        self._calls.report_mend("a missing closer is supplied")
+        if state.owed[0].syntax and self._may_lack_inner_brace(str(call)):
+            self._calls.spoil(problems.AMBIGUOUS_BRACE)
+
+    def _may_lack_inner_brace(self, text: str) -> bool:
+        """The record is a brace short. If an inner one was forgotten, some arguments have slid into an object."""
+        arguments, schema = json.loads(text, parse_int=len), self._calls.arguments.schema
+        last = next(reversed(arguments.values()), None)
+        return isinstance(last, dict) and any(schema.declares(key) and key not in arguments for key in last)
+
+    def _leftover(self, window: Window, state: TextState, visible: int) -> Found | None:
+        stop = window.match(self._trials.markers.any_closer, visible)
+        if window.text[visible] in "}])" and self._calls.unsealed:
+            stop = stop or visible + 1
+        mend = "a closer that is left over is markup"
+        return Found(CallTransition(Role.CLOSES, state, mend=mend), None, stop) if stop else None
+
+    def _mended_or_spoiled(self, window: Window, place: Place, last_value: CallState | None) -> Found | None:
+        fault = self._fault(window, last_value)
+        repair = self._repairs.find(window, place)
+        if repair and repair.is_confirmed and self._may_follow(window, repair):
+            transition = repair.transition
+            if transition.begins and self._calls.unsealed and self._calls.unsealed.is_doubtful:
+                transition = replace(transition, only_offered=True)
+            return Found(transition, repair.passage.first.match, window.start + repair.length)
+        if fault:
+            self._calls.spoil(fault)
+        return None
+
+    def _may_follow(self, window: Window, repair: Repair) -> bool:
+        """Text after a call that has closed is another call only if it has markup: it may be an echo of the first."""
+        if repair.transition.begins and repair.edit.slip is Slip.MISSING and is_marker(repair.edit.new):
+            text = window.text[window.start : window.start + repair.length]
+            return bool(self._calls.unsealed or any(self._trials.markers.any_marker.find_all(text)))
+        return True
+
+    def _fault(self, window: Window, last_value: CallState | None) -> problems.ProblemKind | None:
+        call = self._calls.unsealed
+        if call is None:
+            return None
+        visible = window.skip_space(window.start)
+        is_adjacent_quote = visible == window.start and window.text[visible] in "\"'"
+        if is_adjacent_quote or window.run(_MEMBER, visible).endswith((":", "=")):
+            return problems.LATE_ARGUMENT
+        parameter = last_value and self._trials.after_missing_closer(window, last_value)
+        if parameter and self._trials.opens_new_parameter(parameter):
+            return problems.LATE_ARGUMENT
+        on_its_line = "\n" not in window.text[window.start : visible]
+        if call.is_doubtful and on_its_line and window.run(_PROSE, visible)[-1:].isalnum():
+            return problems.PROSE_AFTER_CALL
+        return None

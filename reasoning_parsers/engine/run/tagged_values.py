@@ -1,0 +1,159 @@
+"""Reads the values that only markup can end: tagged values, and elements (rules 17, 18, 30 and 33)."""
+
+from __future__ import annotations
+
+from ... import limits
+from ...schema.types import STRING
+from .. import problems
+from ..compile.machine import Machine
+from ..compile.states import CallState, ElementTransition, TextState
+from ..values.elements import ElementReader
+from ..values.tagged import TaggedReader, written_types
+from .buffer import Buffer
+from .calls import Calls
+from .repairs import Repairs
+from .trials import Trials
+from .value_end import Ending, OpenValue, ValueEndSearch
+from .window import Found, Window
+from .words import Words
+
+
+class TaggedValues:
+    """The tagged value that is open, and the search for its end, if one is under way."""
+
+    __slots__ = (
+        "_buffer", "_calls", "_is_mended", "_machine", "_read_again", "_repairs", "_trials",
+        "open", "reader", "search",
+    )  # fmt: skip
+    open: OpenValue
+    reader: TaggedReader
+
+    def __init__(self, machine: Machine, buffer: Buffer, calls: Calls, trials: Trials, repairs: Repairs) -> None:
+        self._machine = machine
+        self._buffer = buffer
+        self._calls = calls
+        self._trials = trials
+        self._repairs = repairs
+        self.search: ValueEndSearch | None = None
+        self._is_mended = False
+        self._read_again = 0  # so many characters, after searches that went past the end of their value
+
+    def begin(self, state: CallState, words: Words, opener: str, *, is_mended: bool) -> TaggedReader:
+        notation, arguments = self._machine.format.notation, self._calls.arguments
+        schema = arguments.open_member(words["KEY"], may_be_wrapper="wrapped_arguments" in notation.tolerates)
+        written = None
+        if state.hole != "VALUE" or "TYPE" in words:
+            written = "string" if state.hole == "STRING" or words.get("TYPE") == "string" else "json"
+        layout = state.layout.replace("\n", "\r\n") if opener.endswith("\r\n") else state.layout
+        self.open, self._is_mended = OpenValue(state, words["KEY"], opener, []), is_mended
+        types = written_types(schema, written)
+        self.reader = TaggedReader(arguments.out, types, layout, entities=state.hole in notation.entities)
+        return self.reader
+
+    def begin_search(self) -> bool:
+        """False where the searches of this turn have cost too much. The call is then incomplete, and the markup data."""
+        buffer = self._buffer
+        if self._read_again > limits.SEARCH_PASSES * (buffer.position + limits.REPAIR_LOOKAHEAD):
+            self._calls.spoil(problems.AMBIGUOUS_VALUE)
+            return False
+        buffer.set_checkpoint(buffer.index)
+        self.search = ValueEndSearch(self.open, buffer, self._trials, self._repairs)
+        return True
+
+    def end_search(self, ending: Ending | None) -> None:
+        """Gives the value its text up to the ending, or all that there is, and leaves the buffer's index there."""
+        buffer, search, call = self._buffer, self.search, self._calls.open
+        assert search and call
+        self.search, reached = None, buffer.position
+        buffer.rewind()
+        stop = ending.start - buffer.base if ending else buffer.end
+        if stop > buffer.index:
+            self.reader.step(buffer.text, buffer.index, stop, final=buffer.final)
+        buffer.index = stop
+        self._read_again += reached - buffer.position
+        if ending is None:
+            return
+        if search.has_markup_before(ending):
+            call.holds_markup = True
+            if ending.mends_value or self._is_mended:
+                call.spoil(problems.AMBIGUOUS_VALUE)
+        if ending.is_tie:
+            call.spoil(problems.AMBIGUOUS_VALUE)
+        if ending.transition is None:
+            self._calls.report_mend("a value's repeated opener counts once")
+            self.reader.drop_layout()
+            self.open, self._is_mended = OpenValue(self.open.state, self.open.key, "", []), True
+
+
+class ElementTags:
+    """Decides what each tag inside an element is. Its reader keeps the tree."""
+
+    __slots__ = ("_calls", "_has_markup", "_trials", "_unclosed", "reader", "text")
+
+    def __init__(self, reader: ElementReader, calls: Calls, trials: Trials) -> None:
+        self.reader = reader
+        self._calls = calls
+        self._trials = trials
+        self.text: list[str] = []  # since the last tag
+        self._unclosed = 0  # tags with the key of the innermost element, which are its text
+        self._has_markup = False  # in the argument that is open
+
+    def open_argument(self, key: str) -> None:
+        self.text.clear()
+        self._unclosed, self._has_markup = 0, False
+        self.reader.open(key)
+
+    def take(self, transition: ElementTransition, key: str) -> bool:
+        """False where the tag is text."""
+        is_taken = self._take_opener(key) if transition.opens else self._take_closer(transition, key)
+        if is_taken:
+            self.text.clear()
+        elif call := self._calls.open:
+            call.holds_markup = self._has_markup = True
+        return is_taken
+
+    def end_without_closer(self, window: Window, state: CallState) -> Found | None:
+        """The call's closer, if it stands here in an argument that lacks its own. That is then supplied."""
+        after = state.after
+        if not (self._is_in_plain_argument and isinstance(after, CallState)):
+            return None
+        passage = self._trials.follow(window, after.transitions, window.start)
+        if not (passage and isinstance(passage.target, TextState)):
+            return None
+        if not self._trials.ends_turn_or_call(window, passage.target, passage.end):
+            return None
+        self._supply_closer()
+        return passage.first
+
+    @property
+    def _is_in_plain_argument(self) -> bool:
+        return len(self.reader.stack) == 1 and self.reader.stack[0].is_scalar and not self._unclosed
+
+    def _take_opener(self, key: str) -> bool:
+        innermost, arguments = self.reader.stack[-1], self._calls.arguments
+        if key == innermost.key and innermost.is_scalar and not (any(self.text) or self._unclosed):
+            self._calls.report_mend("a value's repeated opener counts once")
+            return True
+        if self._is_in_plain_argument and key not in arguments.keys and arguments.schema.declares(key):
+            self._supply_closer()
+            self.open_argument(key)
+            return True
+        if key == innermost.key and innermost.schema.types() == STRING:
+            self._unclosed += 1
+        return self.reader.open(key)
+
+    def _take_closer(self, transition: ElementTransition, key: str) -> bool:
+        stack = self.reader.stack
+        if key == stack[-1].key and self._unclosed:
+            self._unclosed -= 1
+            return False
+        if stack[-1].children and stack[-1].children[-1].key == key != stack[-1].key and not "".join(self.text).strip():
+            self._calls.report_mend("a repeated closer counts once")
+            return True
+        return not (transition.before_text and len(stack) == 1) and self.reader.close(key)
+
+    def _supply_closer(self) -> None:
+        self._calls.report_mend("a value's missing closer is supplied")
+        if self._has_markup:
+            self._calls.spoil(problems.AMBIGUOUS_VALUE)
+        self.reader.close(self.reader.stack[0].key)

@@ -1,0 +1,122 @@
+"""Dry runs: where would the machine get to on this text, and does the request bear that out?
+
+Recovery proposes readings, and this file tests them. A trial follows transitions as far as the next value or the end
+of the call, since by then it has seen a name or a key that the tools can confirm. It changes nothing.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from ... import limits
+from ...schema.types import Schema
+from ..compile.machine import Machine
+from ..compile.markers import CallMarkers
+from ..compile.states import (
+    Action,
+    CallState,
+    CallTransition,
+    Reading,
+    Role,
+    Stage,
+    TextState,
+    TextTransition,
+    Transitions,
+)
+from .calls import Calls
+from .window import Found, Window
+from .words import read_words, remove_quotes
+
+_MOST_STEPS = 8  # between two values, a record has a step for each of its keys
+
+
+@dataclass(frozen=True, slots=True)
+class Passage:
+    """The transitions from one place to the next value, or to the end of the arguments."""
+
+    first: Found
+    end: int
+    target: TextState | CallState
+    begins_call: bool
+    name: str | None
+    key: str | None
+
+    @property
+    def closes(self) -> bool:
+        return isinstance(self.target, TextState)
+
+    def reads(self, reading: Reading) -> bool:
+        return isinstance(self.target, CallState) and self.target.reading is reading
+
+
+class Trials:
+    __slots__ = ("_calls", "_machine", "markers")
+
+    def __init__(self, machine: Machine, calls: Calls) -> None:
+        assert machine.calls
+        self._machine = machine
+        self._calls = calls
+        self.markers: CallMarkers = machine.calls.markers
+
+    def follow(self, window: Window, transitions: Transitions, index: int) -> Passage | None:
+        first = found = window.transition(transitions.regular, index)
+        begins = bool(first and isinstance(first.transition, CallTransition) and first.transition.begins)
+        words: dict[str, str] = {}
+        for _ in range(_MOST_STEPS):
+            if not (first and found and isinstance(found.transition, CallTransition)):
+                break
+            transition, target = found.transition, found.transition.target
+            if not target or transition.invalidates or transition.gives_up:
+                break
+            named = "NAME" in words or (not begins and self._calls.is_named)
+            words |= read_words(self._machine, self._calls.tools, transition, found.match, named=named)
+            remove_quotes(words, self._calls.arguments.schema)
+            if isinstance(target, TextState) or target.reading is not Reading.BETWEEN:
+                return Passage(first, found.stop, target, begins, words.get("NAME"), words.get("KEY"))
+            found = window.transition(target.transitions, found.stop)
+        return None
+
+    def after_missing_closer(self, window: Window, state: CallState) -> Passage | None:
+        """How the text goes on if the closer of the value that `state` reads was forgotten just before it."""
+        return self.follow(window, state.exits.beyond_closer, window.start)
+
+    def ends_turn_or_call(self, window: Window, state: TextState, index: int) -> bool:
+        """Whether only closers stand between `index` and the end of the output, or a call of an offered tool."""
+        for _ in range(limits.MARKER_REPEATS):
+            index = window.skip_space(index)
+            if index == window.end:
+                return window.ends_output
+            transitions = state.transitions[Stage.CONTENT].regular
+            transition, _, stop = window.transition(transitions, index) or (None, None, index)
+            if isinstance(transition, CallTransition) and transition.begins:
+                following = self.follow(window, transitions, index)
+                return following is not None and self.is_offered(following.name)
+            if isinstance(transition, CallTransition) and transition.role is Role.CLOSES:
+                if not isinstance(transition.target, TextState):
+                    return False
+                state = transition.target
+            elif not (isinstance(transition, TextTransition) and transition.action is Action.STRAY):
+                stop = window.match(self.markers.any_closer, index) or index
+            if stop == index:
+                return False
+            index = stop
+        return False
+
+    def is_offered(self, name: str | None) -> bool:
+        return name is not None and (self._calls.tools is None or name in self._calls.tools)
+
+    def schema(self, passage: Passage) -> Schema:
+        """That of the call in which the passage stands."""
+        return self._calls.schema_of(passage.name) if passage.name else self._calls.arguments.schema
+
+    def opens_new_parameter(self, passage: Passage) -> bool:
+        """Whether it leads to the value of a parameter that is declared, and not yet given."""
+        is_given = not passage.begins_call and passage.key in self._calls.arguments.keys
+        return passage.key is not None and not is_given and self.schema(passage).declares(passage.key)
+
+    def is_known_word(self, word: str) -> bool:
+        return word in (self._calls.tools or ()) or self._calls.arguments.schema.declares(word)
+
+    @property
+    def tools_known(self) -> bool:
+        return self._calls.tools is not None
