@@ -13,7 +13,7 @@ from .patterns import END, LINE, MARKS, Marker, Spelling, either, peek
 from .states import Route
 from .walk import Step
 
-_TAG_NAME = rf"[^<>\s\0{MARKS}]{{0,64}}>?"
+_TAG_NAME = rf"[^<>\n\0{MARKS}]{{0,64}}>?"
 _REST_OF_TAG = Spelling(rf"{_TAG_NAME}(?:{END})?", _TAG_NAME, _TAG_NAME)
 
 

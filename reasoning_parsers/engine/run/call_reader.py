@@ -205,8 +205,9 @@ class CallReader(MarkupReader):
         """A value that ends by itself, or arguments that have gone wrong."""
         buffer = self.buffer
         text, start = buffer.text, buffer.index
-        if value.may_end_at(text, start):
-            if self.unnamed or state.reading is Reading.SKIP:
+        is_tentative = self.unnamed or state.reading is Reading.SKIP
+        if value.may_end_at(text, start) and not (is_tentative and isinstance(value, JsonReader) and value.in_string):
+            if is_tentative:
                 self._give_up(('"',))
                 return True
             inside = value.depth > 0 or state.reading is Reading.JSON
@@ -216,8 +217,7 @@ class CallReader(MarkupReader):
                 return outcome is TAKEN
         buffer.index = value.step(text, start, buffer.end, final=buffer.final)
         if value.failed:
-            # After a bracket that does not match, counting them would swallow the next call.
-            self._give_up(self._machine.quotes, 0 if text[buffer.index] in ")]}" else value.depth)
+            self._give_up(self._machine.quotes, value.depth)
         elif value.done:
             self._end_value(state, value)
         else:
@@ -364,9 +364,9 @@ class CallReader(MarkupReader):
         elements, state = self._elements, self.state
         assert elements and state
         key = decode_word(self._machine, "KEY", found[transition.key_group])
-        if not transition.opens and key != elements.reader.stack[-1].key:
-            if closers := elements.end_without_closer(Window.of(self.buffer), state):
-                return self.take(closers.transition, closers.match, closers.stop)
+        closes_other = not transition.opens and key != elements.reader.stack[-1].key
+        if closes_other and (closer := elements.end_without_closer(Window.of(self.buffer), state)):
+            return self.take(*closer)
         if not elements.take(transition, key):
             return False
         self._markup = self.buffer.text[self.buffer.index : stop]

@@ -44,7 +44,8 @@ class Closing:
                 if not found.transition.begins:
                     return found
         elif visible < window.end and not window.is_cut_short(place.transitions.regular):
-            if found := self._leftover(window, state, visible) or self._mended_or_spoiled(window, place, last_value):
+            found = self._leftover(window, state, visible) or self._mended_or_spoiled(window, place, last_value)
+            if found:
                 return found
         self._calls.seal()
         return None

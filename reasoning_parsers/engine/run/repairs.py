@@ -21,13 +21,14 @@ from enum import Enum
 from ... import limits
 from ..compile.markers import is_marker
 from ..compile.patterns import MARKS
-from ..compile.states import CallTransition, Reading, TextState, Transitions
+from ..compile.states import CallTransition, Reading, Transitions
 from .fields import Unmark
 from .trials import Passage, Trials
 from .window import Window
 
 _TOKENS = re.compile(r"[\w.-]+|\s+|[\s\S]")
-_TAG = re.compile(rf"(?:[<{MARKS}][^<>\s{MARKS}]{{0,64}}>?)?")
+_TAG = re.compile(rf"(?:[<{MARKS}][^<>\n{MARKS}]{{0,64}}>?)?")
+_LAST_TAG = re.compile(rf"[<{MARKS}][^<>\n{MARKS}]+>\Z")
 _QUOTED = re.compile(r"""(?:["'`][\w.:-]{0,128}["'`]?)?""")
 _REST_OF_TAG = re.compile(rf"[^<>\n{MARKS}]{{0,64}}>?")
 _NEWLINE = re.compile(r"\r?\n?")
@@ -127,6 +128,7 @@ class Repairs:
         repeatable = [before[found.start() :].lstrip() for found in self._trials.markers.any_marker.find_all(before)]
         if before and before[-1] in _OPENING_BRACKETS:
             repeatable.append(before[-1])
+        repeatable += _LAST_TAG.findall(before)
         for text in repeatable:
             if (stop := end_of_repeats(window, text, site)) > site:
                 yield Edit(Slip.REPEATED, site, stop)
@@ -155,6 +157,7 @@ class Repairs:
         from difflib import SequenceMatcher
 
         tag = window.run(_TAG, site)
+        tag = tag if tag.endswith(">") else tag.partition(" ")[0]
         stop = site + len(tag)
         if not tag or (stop == window.end and not tag.endswith(">")):
             return
@@ -188,11 +191,13 @@ class Repairs:
         return Repair(edit, passage, replace(transition, mend=mend), stop - window.start, is_confirmed)
 
     def _fits_text(self, edited: Window, edit: Edit, passage: Passage) -> bool:
-        """Whether the text after an edit shows that it was the only slip. A pattern cannot: a value may hold anything."""
+        """Whether what follows shows that this was the only slip. No pattern can, since a value may hold anything."""
         if edit.slip in (Slip.REPEATED, Slip.STRAY, Slip.QUOTED):
             return True
-        if isinstance(passage.target, TextState):
-            return self._trials.ends_turn_or_call(edited, passage.target, passage.end)
+        if passage.closes:
+            return self._trials.ends_call(edited, passage)
+        if passage.reads(Reading.WRAPPED):
+            return edited.startswith('"{', passage.end)
         edit_end = edit.start + len(edit.new)
         if edited.text[edit_end : passage.end].strip():
             return True

@@ -6,7 +6,7 @@ from ... import limits
 from ...schema.types import STRING
 from .. import problems
 from ..compile.machine import Machine
-from ..compile.states import CallState, ElementTransition, TextState
+from ..compile.states import CallState, ElementTransition
 from ..values.elements import ElementReader
 from ..values.tagged import TaggedReader, written_types
 from .buffer import Buffer
@@ -51,7 +51,7 @@ class TaggedValues:
         return self.reader
 
     def begin_search(self) -> bool:
-        """False where the searches of this turn have cost too much. The call is then incomplete, and the markup data."""
+        """False where this turn's searches have cost too much. The call is then incomplete, and the markup data."""
         buffer = self._buffer
         if self._read_again > limits.SEARCH_PASSES * (buffer.position + limits.REPAIR_LOOKAHEAD):
             self._calls.spoil(problems.AMBIGUOUS_VALUE)
@@ -118,9 +118,7 @@ class ElementTags:
         if not (self._is_in_plain_argument and isinstance(after, CallState)):
             return None
         passage = self._trials.follow(window, after.transitions, window.start)
-        if not (passage and isinstance(passage.target, TextState)):
-            return None
-        if not self._trials.ends_turn_or_call(window, passage.target, passage.end):
+        if not (passage and self._trials.ends_call(window, passage)):
             return None
         self._supply_closer()
         return passage.first

@@ -80,8 +80,11 @@ class Trials:
         """How the text goes on if the closer of the value that `state` reads was forgotten just before it."""
         return self.follow(window, state.exits.beyond_closer, window.start)
 
-    def ends_turn_or_call(self, window: Window, state: TextState, index: int) -> bool:
-        """Whether only closers stand between `index` and the end of the output, or a call of an offered tool."""
+    def ends_call(self, window: Window, passage: Passage) -> bool:
+        """Whether it closes a call, and only closers follow before the end of the output or an offered tool's call."""
+        state, index = passage.target, passage.end
+        if not isinstance(state, TextState):
+            return False
         for _ in range(limits.MARKER_REPEATS):
             index = window.skip_space(index)
             if index == window.end:

@@ -23,13 +23,13 @@ from typing import NamedTuple
 
 from ... import limits
 from ..compile.patterns import MARKS
-from ..compile.states import CallState, CallTransition, TextState
+from ..compile.states import CallState, CallTransition
 from .buffer import Buffer
 from .repairs import Place, Repair, Repairs, Slip, end_of_repeats
 from .trials import Passage, Trials
 from .window import Window
 
-_CLOSING_TAG = re.compile(rf"(?:[<{MARKS}](?:/[^<>\s{MARKS}]{{0,64}}>?)?)?")
+_CLOSING_TAG = re.compile(rf"(?:[<{MARKS}](?:/[^<>\n{MARKS}]{{0,64}}>?)?)?")
 _AROUND_A_MENTION = " `'\""
 
 
@@ -162,15 +162,21 @@ class ValueEndSearch:
         start = window.start
         opens_value = window.match(self._state.exits.pair.opener, start)
         opened = self._call_openers(window)
-        is_markup = opens_value or opened or window.match(self._markers.any_marker, start)
+        marker_end = window.match(self._markers.any_marker, start)
+        is_markup = opens_value or opened or marker_end
+        may_be_closer = not is_markup or (
+            marker_end and self._state.exits.pair.name.startswith(window.text[start:marker_end])
+        )
         if repeat := self._repeated_opener(window):
             return repeat
         passage = self._trials.after_missing_closer(window, self._state)
         if passage and passage.key is not None:
             self._at_parameter(window, passage)
             return passage.end
+        if may_be_closer and (ending := self._garbled_closer(window)):
+            return ending
         if not is_markup:
-            return self._garbled_closer(window) or start + 1
+            return start + 1
         if opens_value:
             self._depth += 1
         self._open_calls.update(opened)
@@ -197,11 +203,10 @@ class ValueEndSearch:
         for found in self._markers.any_marker.find_all(opener):
             text = opener[found.start() :].lstrip()
             if (stop := end_of_repeats(window, text, window.start)) > window.start:
-                layout = self._value.opener[len(opener) :]
-                stop += len(layout) if window.startswith(layout, stop) else 0
+                parameter = self._trials.after_missing_closer(window, self._state)
+                stop = max(stop, parameter.end) if parameter else stop  # with its layout
                 ending = Ending(self._position(window.start), self._position(stop))
-                opens_value = self._trials.after_missing_closer(window, self._state)
-                if not (opens_value or window.match(self._state.exits.pair.opener, window.start)):
+                if not (parameter or window.match(self._state.exits.pair.opener, window.start)):
                     return ending
                 self._propose(ending)
                 self._depth += 1
@@ -228,15 +233,12 @@ class ValueEndSearch:
 
     def _is_balanced(self, tag: _Tag) -> bool:
         """Whether the value has opened this XML tag itself."""
-        text, name = "".join(self._value.text[: tag.parts_before]), re.escape(tag.text[2:].rstrip(">"))
+        text, name = "".join(self._value.text[: tag.parts_before]), re.escape(tag.text[2:].rstrip("> "))
         return bool(name) and len(re.findall(rf"<{name}(?![\w:.-])", text)) > len(re.findall(rf"</{name}>", text))
 
     def _forgotten_before_closers(self, window: Window) -> Ending | None:
         passage = self._trials.after_missing_closer(window, self._state)
-        if passage and isinstance(passage.target, TextState):
-            if self._trials.ends_turn_or_call(window, passage.target, passage.end):
-                return self._forgotten(window, passage)
-        return None
+        return self._forgotten(window, passage) if passage and self._trials.ends_call(window, passage) else None
 
     def _forgotten(self, window: Window, passage: Passage) -> Ending:
         transition, match, stop = passage.first

@@ -1,7 +1,7 @@
 """Looking ahead without consuming, in a way that cannot depend on where the output was cut.
 
 A question to a `Window` has the answer that it would have on the whole output, or raises `Undecided`. Whoever catches
-that waits, and asks again from the start when more has come. So code that looks ahead reads as if it had the whole text.
+that waits, and asks again when more has come. So code that looks ahead reads as if it had the whole text.
 """
 
 from __future__ import annotations
