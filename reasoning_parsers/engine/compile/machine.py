@@ -22,6 +22,7 @@ from .call_states import CallStates
 from .end_tokens import EndTokens
 from .patterns import END_OF_OUTPUT, LINE, Marker, either, one_of, peek, same, searching, spell
 from .reasoning import CallEffect, any_boundary, any_opener, block_ends, reopening_thoughts, repeated_thoughts
+from .searches import MarkerSearches
 from .states import Action, Route, Stage, TextState, TextTransition
 from .walk import BARE, LOOSE
 
@@ -56,6 +57,8 @@ class Machine(Shared):
         self.has_markers = bool(
             format.thoughts or format.answers or format.markup or self.parses_calls or self.in_messages
         )
+        self.has_drafts = self.parses_calls and not self.in_messages and not format.resumes  # rule 28
+        self.lone_groups: set[str] = set()  # of the transitions into a call that must be the whole content
         self.calls = format.calls and CallStates(format.calls, format.notation, options.tools_known)
         self.content = self._state(self._content_routes, reasoning=False, between_markers=self.in_messages)
         self.thoughts = {block: self._block_state(block, reasoning=True) for block in format.thoughts}
@@ -100,6 +103,12 @@ class Machine(Shared):
     def call_closers(self) -> list[Marker]:
         return self.calls.closers() if self.calls else []
 
+    @functools.cached_property
+    def searches(self) -> MarkerSearches:
+        """Only for a format that has calls."""
+        assert self.calls
+        return MarkerSearches(self.calls, self.reasoning_closers)
+
     def _state(
         self, routes: Callable[[Stage], list[Route]], *, reasoning: bool, between_markers: bool = False
     ) -> TextState:
@@ -135,10 +144,31 @@ class Machine(Shared):
         routes = self._openers(thoughts, self.format.answers if self.in_messages or no_content else ())
         routes += self._call_routes(self.content)
         if self.calls and self.parses_calls:
-            loose = self.calls.routes(self.content, LOOSE)
-            routes += [route.after(LINE, route.first) for route in loose] if stage is Stage.RUNNING else loose
-            routes += self.calls.routes(self.content, BARE) if no_content else []
-        return self._dialects_last(routes) + self._strays()
+            routes += self._loose_routes(stage) + (self._bare_routes() if no_content else [])
+        return self._dialects_last(routes) + self._strays() + self._leftover_closers()
+
+    def _loose_routes(self, stage: Stage) -> list[Route]:
+        """Rule 14: into a call that leaves out an optional opener."""
+        loose = self.calls.routes(self.content, LOOSE) if self.calls else []
+        return [route.after(LINE, route.first) for route in loose] if stage is Stage.RUNNING else loose
+
+    def _bare_routes(self) -> list[Route]:
+        bare = self.calls.routes(self.content, BARE) if self.calls else []
+        if self.format.notation.bare_alone:
+            self.lone_groups.update(group for route in bare for group in route.transitions)
+        return bare
+
+    def _leftover_closers(self) -> list[Route]:
+        """Rule 30: two or more closers of a call that end the output."""
+        if not (self.calls and self.parses_calls) or self.in_messages:
+            return []
+        markers = self.calls.markers
+        closers = {closer.spelling: closer for closer in (*markers.call_closers, *markers.value_closers)}.values()
+        more = either(closer.spelling for closer in closers).wrap("(?:", f"){{1,{limits.MARKER_REPEATS}}}")
+        return [
+            Route.to(TextTransition(Action.LEFTOVER)).after(closer.spelling + more + END_OF_OUTPUT, closer)
+            for closer in closers
+        ]
 
     def _dialects_last(self, routes: list[Route]) -> list[Route]:
         """Rule 34: a block that is a dialect opens only where nothing that a template writes does."""
@@ -160,7 +190,11 @@ class Machine(Shared):
         def routes(stage: Stage) -> list[Route]:
             ends = block_ends(self.format, block, calls_allowed=self.options.calls_allowed)
             found = _routes([ends.closer], Action.SWITCH, self.content) + self._openers(ends.thoughts, ends.answers)
-            if ends.call is not CallEffect.NONE:
+            if reasoning and self.has_drafts:
+                found += self._calls_inside(self.content)
+                found += [route for route in self._loose_routes(stage) if route.is_unambiguous]
+                found += self._leftover_closers()
+            elif ends.call is not CallEffect.NONE:
                 found += self._calls_inside(state if ends.call is CallEffect.PAUSES else self.content)
             found = self._dialects_last(found)
             if self.in_messages:

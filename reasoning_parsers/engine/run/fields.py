@@ -34,7 +34,7 @@ class Field:
 
     __slots__ = (
         "_keeps_indent", "_problems", "_ranges", "_separated_at", "_start", "_unmark",
-        "end", "fresh", "parts", "pending", "touched", "trims", "visible",
+        "end", "fresh", "parts", "pending", "prefill", "touched", "trims", "visible",
     )  # fmt: skip
 
     def __init__(self, problems: list[Problem], *, trims: bool, keeps_indent: bool, unmark: Unmark = None) -> None:
@@ -43,6 +43,7 @@ class Field:
         self._problems = problems
         self._unmark = unmark
         self.parts: list[str] = []  # all of its text, with the marks of added tokens
+        self.prefill: list[str] = []  # what the prompt holds of it
         self.fresh: list[str] = []  # the parts that have not been handed out
         self.pending: list[tuple[Withheld, int, str]] = []
         self.visible = False
@@ -59,6 +60,14 @@ class Field:
     def ranges(self) -> list[tuple[int, int]]:
         """Where in the output its text stands."""
         return [*self._ranges, (self._start, self.end)]
+
+    def position_of(self, index: int) -> int:
+        """Where in the output a character of its text stands. Text that the output does not hold shifts it a little."""
+        for start, end in self.ranges:
+            if index < end - start:
+                return start + index
+            index -= end - start
+        return self.end
 
     def take(self) -> str:
         """What has not been handed out yet."""
@@ -146,6 +155,7 @@ class Field:
 
     def _commit(self, text: str, start: int) -> None:
         if start < 0:
+            self.prefill.append(text[:-start])
             text, start = text[-start:], 0
         if start != self.end:
             self._ranges.append((self._start, self.end))

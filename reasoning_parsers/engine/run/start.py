@@ -80,8 +80,7 @@ def open_stream(
     fields = stream.fields
     inside = machine.format.start.inside
     if tail:
-        stream.buffer.length = -len(tail)
-        stream.scan(tail)
+        stream.scan_prompt(tail)
         if (
             machine.in_messages
             and fields.state is machine.content

@@ -21,7 +21,8 @@ from .calls import Calls
 from .end_filter import EndFilter
 from .fast_paths import FastPaths, blank_delta, slow
 from .fields import Fields
-from .text_reader import TextReader
+from .quotation import HeldCall, QuotingReader
+from .unparsed import unparsed_call
 
 
 class Stream:
@@ -34,7 +35,7 @@ class Stream:
         self.fields = fields = Fields(machine, self.problems, trims=trims)
         self.calls = calls = Calls(machine, tools, buffer, self.problems)
         self.call_reader = CallReader(machine, buffer, fields, calls, self.problems)
-        self._text_reader = TextReader(machine, buffer, fields, calls, self.problems, self.call_reader)
+        self._text_reader = QuotingReader(machine, buffer, fields, calls, self.problems, self.call_reader)
         self._ending = EndFilter(machine.ending)
         self.fast = FastPaths(machine.ending, buffer, fields, calls, self.call_reader)
 
@@ -56,15 +57,26 @@ class Stream:
 
     def scan(self, text: str) -> None:
         """Runs the readers over text in which an end token is only text."""
+        if self.buffer.load(text):
+            self._read()
+
+    def scan_prompt(self, tail: str) -> None:
+        """Reads what the prompt holds of the turn. A call with which that ends is the caller's own, and counts."""
+        self.buffer.length = -len(tail)
+        self.scan(tail)
+        if self.held:
+            self.buffer.load("")
+            self._text_reader.release(0)
+            self._read()
+
+    def _read(self) -> None:
         buffer, call_reader, text_reader = self.buffer, self.call_reader, self._text_reader
-        if not buffer.load(text):
-            return
         while True:
             while buffer.index < buffer.end:
                 reader = call_reader if call_reader.state else text_reader
                 if not reader.read():
                     break
-            if not (buffer.final and call_reader.give_back()):
+            if not (buffer.final and (text_reader.give_back() or call_reader.give_back())):
                 break
         buffer.unload()
 
@@ -74,10 +86,10 @@ class Stream:
         text, end_tokens = self._ending.finish(self._with_deferred(text))
         self.fast.path = slow
         # An end token can also be the marker that closes a call, or reasoning.
-        may_close = end_tokens and (text or self._may_be_in_call)
+        may_close = end_tokens and (text or self._text_reader.may_be_in_call)
         if may_close and (closer := _closer_at(end_tokens, self.machine.call_closers)):
             self.scan(text)
-            text = closer if self._may_be_in_call else ""
+            text = closer if self._text_reader.may_be_in_call else ""
             end_tokens = end_tokens[len(text) :]
         buffer.final = True
         if text or buffer.withheld or buffer.checkpoint:
@@ -89,8 +101,17 @@ class Stream:
             self.problems.append(problems.UNCLOSED_REASONING())
         fields.reasoning.finish()
         fields.content.finish()
+        if self.machine.parses_calls and fields.content.visible:
+            code = self._text_reader.code_in(fields.content)
+            if problem := unparsed_call(self.machine, self.calls.tools, fields.content, code):
+                self.problems.append(problem)
         if self.machine.format.fallback and not fields.content.visible and not self.calls.all:
             fields.content.insert(str(fields.reasoning) if fields.reasoning.visible else "")
+
+    @property
+    def held(self) -> HeldCall | None:
+        """The call that waits for what follows it, which may show it to be a draft or an example."""
+        return self._text_reader.held
 
     @property
     def in_reasoning(self) -> bool:
@@ -115,10 +136,6 @@ class Stream:
             problems=list(self.problems),
             spans=self._spans(),
         )
-
-    @property
-    def _may_be_in_call(self) -> bool:
-        return bool(self.call_reader.state or self.buffer.withheld or self.fields.state.keeps_markers)
 
     def _with_deferred(self, text: str) -> str:
         fast = self.fast

@@ -45,6 +45,10 @@ class TextReader(MarkupReader):
         self._problems = problems
         self._call_reader = call_reader
 
+    @property
+    def may_be_in_call(self) -> bool:
+        return bool(self._call_reader.state or self.buffer.withheld or self._fields.state.keeps_markers)
+
     def read(self) -> bool:
         return self._read_edge() if self._fields.at_edge else self._read_running(self.buffer.index)
 
@@ -105,6 +109,8 @@ class TextReader(MarkupReader):
             fields.reasoning_is_over = True
         if action is Action.DANGLING:
             self._calls.report_cut_off()
+        elif action is Action.LEFTOVER:
+            self._problems.append(problems.LEFTOVER_CLOSERS(start))
         elif action is Action.STRAY:
             fields.open.withhold(Withheld.STRAY, self.buffer.text[self.buffer.index : stop], start)
         elif action is Action.NEWLINE:

@@ -25,6 +25,7 @@ from ...message import SpanKind
 from ..compile.end_tokens import visible_end
 from ..compile.machine import Machine
 from ..compile.patterns import searching, spell
+from ..compile.reasoning import CallEffect, block_ends
 from ..compile.states import Action, Stage, TextTransition, Transition
 from ..request import RequestFormat
 from ..run.start import last_header, open_stream
@@ -108,11 +109,11 @@ class History:
         stream = self._stream
         stream.step(self._text)
         if stream.fields.state.reasoning:
-            return not stream.in_reasoning
+            return not stream.in_reasoning or _held_call_ends_reasoning(stream)
         return (
             stream.fields.reasoning_is_over
             or stream.fields.content.visible
-            or bool(stream.call_reader.unnamed)
+            or bool(stream.call_reader.unnamed or stream.held)
             or not _may_open_reasoning(stream)
         )
 
@@ -161,6 +162,20 @@ def _before_foreign_run(tokens: TokenFormat, token_ids: Sequence[int], first: in
 
 def _begins_with(token_ids: Sequence[int], prefix: Sequence[object]) -> bool:
     return token_ids is prefix or list(token_ids[: len(prefix)]) == list(prefix)
+
+
+def _held_call_ends_reasoning(stream: Stream) -> bool:
+    """A call that may yet prove a draft counts for now, as it does for the live gate: where `&calls` announces it.
+
+    Any other ends nothing until the closer comes, which ends reasoning whatever the call turns out to be.
+    """
+    machine, held, checkpoint = stream.machine, stream.held, stream.buffer.checkpoint
+    if not (held and checkpoint):
+        return False
+    blocks = [block for block, state in machine.thoughts.items() if state is stream.fields.state]
+    if held.probe.has_call and any(block_ends(machine.format, block).call is CallEffect.ENDS for block in blocks):
+        return True
+    return bool(machine.searches.reasoning_closer.search("".join(checkpoint.consumed + stream.buffer.withheld)))
 
 
 def _may_open_reasoning(stream: Stream) -> bool:

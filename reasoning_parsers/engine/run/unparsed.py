@@ -1,0 +1,83 @@
+"""Reports content that looks like a call which could not be read (promise 27). It runs once, on the whole content."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from ...message import Problem
+from ...schema.types import Schema
+from .. import problems
+from ..compile.machine import Machine
+from .code import BLANK, FieldCode
+from .fields import Field
+
+_NAME_KEYS = ("name", "tool_name", "tool", "function")
+_ARGUMENT_KEYS = {"arguments", "parameters", "args", "input", "params"}
+_opening = re.compile(
+    r"\s*(?!\s)(?:(?P<fence>`{3,}|~{3,})[\w-]*|(?P<tag><[^<>{}]+>|\[[\w/]+\]))?\s*(?=\{|\[\s*\{)"
+).match
+_is_closing_fence = re.compile(r"`{3,}|~{3,}").fullmatch
+_is_closing_tag = re.compile(r"<[^<>]+>|\[[\w/]+\]").fullmatch
+_has_text = re.compile(rf"[^\s{BLANK}]").search
+_decode = json.JSONDecoder(strict=False, parse_int=str).raw_decode
+
+
+def unparsed_call(machine: Machine, tools: Mapping[str, Any] | None, content: Field, code: FieldCode) -> Problem | None:
+    text = "".join(content.parts)
+    if machine.searches.any_call_marker.search(text):
+        index = _first_marker_of_a_call(machine.searches.any_call_marker, tools or {}, code.prose())
+        if index is not None:
+            return problems.UNPARSED_MARKUP(content.position_of(index))
+    if tools and not code.has_quoted_call:
+        for record in _whole_records(machine.unmark(text) if machine.unmark else text):
+            if name := _called_tool(record, tools):
+                return problems.UNPARSED_RECORD(content.position_of(0), name=name)
+    return None
+
+
+def _first_marker_of_a_call(markers: re.Pattern[str], tools: Mapping[str, Any], prose: str) -> int | None:
+    """The index of the first marker, if there are two with text between them, or one and the name of a tool."""
+    first, end, between = None, 0, []
+    for found in markers.finditer(prose):
+        if found.start() < end:
+            continue
+        if first is None:
+            first = found.start()
+        elif _has_text(prose, end, found.start()):
+            return first
+        between.append(prose[end : found.start()])
+        end = found.end(1)
+    text = BLANK.join([*between, prose[end:]])
+    names = (name for name in tools if name in text)
+    return first if any(re.search(rf"(?<!\w){re.escape(name)}(?!\w)", text) for name in names) else None
+
+
+def _whole_records(text: str) -> Iterator[dict[str, Any]]:
+    """The record or list of records that is all of the text: bare, fenced or in one pair of tags."""
+    opening = _opening(text)
+    if not opening:
+        return
+    try:
+        value, end = _decode(text, opening.end())
+    except (ValueError, RecursionError):
+        return
+    rest = text[end:].strip()
+    if not rest or (opening["fence"] and _is_closing_fence(rest)) or (opening["tag"] and _is_closing_tag(rest)):
+        yield from (item for item in (value if isinstance(value, list) else [value]) if isinstance(item, dict))
+
+
+def _called_tool(record: dict[str, Any], tools: Mapping[str, Any]) -> str | None:
+    """The offered tool that a record calls. One that describes a tool, or only has its name, calls none."""
+    if isinstance(record.get("function"), dict):
+        record = record["function"]
+    for key in _NAME_KEYS:
+        name = record.get(key)
+        if isinstance(name, str) and name in tools:
+            others, declared = record.keys() - {key, "type", "id"}, Schema(tools[name], tools[name]).declared
+            has_arguments = others & _ARGUMENT_KEYS and "description" not in others
+            if has_arguments or (others <= declared and bool(others) == bool(declared)):
+                return name
+    return None
