@@ -61,6 +61,9 @@ class Machine(Shared):
         self.lone_groups: set[str] = set()  # of the transitions into a call that must be the whole content
         self.calls = format.calls and CallStates(format.calls, format.notation, options.tools_known)
         self.content = self._state(self._content_routes, reasoning=False, between_markers=self.in_messages)
+        self._after_call = self.content
+        if format.notation.bare_alone:  # After a call with an opener, one with none is not the whole content.
+            self._after_call = self._state(functools.partial(self._content_routes, bare=False), reasoning=False)
         self.thoughts = {block: self._block_state(block, reasoning=True) for block in format.thoughts}
         self._answers = {
             block: self._block_state(block, reasoning=False) if self.in_messages else self.content
@@ -136,15 +139,15 @@ class Machine(Shared):
         }
         return [Route.by(Marker(block.opener), Action.SWITCH, state) for block, state in states.items()]
 
-    def _content_routes(self, stage: Stage) -> list[Route]:
+    def _content_routes(self, stage: Stage, *, bare: bool = True) -> list[Route]:
         no_content = stage in (Stage.NOTHING, Stage.NO_CONTENT)
         thoughts = self.format.thoughts
         if stage is not Stage.NOTHING:
             thoughts = reopening_thoughts(self.format, interleaved=self.interleaved)
         routes = self._openers(thoughts, self.format.answers if self.in_messages or no_content else ())
-        routes += self._call_routes(self.content)
+        routes += self._call_routes(self._after_call)
         if self.calls and self.parses_calls:
-            routes += self._loose_routes(stage) + (self._bare_routes() if no_content else [])
+            routes += self._loose_routes(stage) + (self._bare_routes() if no_content and bare else [])
         return self._dialects_last(routes) + self._strays() + self._leftover_closers()
 
     def _loose_routes(self, stage: Stage) -> list[Route]:
