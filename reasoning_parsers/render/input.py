@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Any, NoReturn
 
+from ..engine.problems import MENDED
 from ..errors import InvalidRequestError
 from ..message import Message
 
@@ -81,10 +82,11 @@ def read_message(given: Any) -> RenderInput:
 
 def read_output(message: Message) -> RenderInput:
     """What the parser read in `message`, to compare with what was written."""
+    mended = {problem.call for problem in message.problems if problem.code == MENDED.code}
     calls = []
-    for call in message.tool_calls:
-        arguments = read_arguments(call.arguments) if call.complete else None
-        # An incomplete call has no name here, and so equals no call that was given.
+    for index, call in enumerate(message.tool_calls):
+        arguments = read_arguments(call.arguments) if call.complete and index not in mended else None
+        # A call that is incomplete, or that was read as a slip, has no name here, and so equals none that was given.
         calls.append(InputCall("", {}) if arguments is None else InputCall(call.name, arguments))
     return RenderInput(message.reasoning, message.content, calls)
 

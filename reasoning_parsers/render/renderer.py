@@ -15,6 +15,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, NoReturn
 
+from ..engine.problems import DRAFT
 from ..engine.request import RequestFormat
 from ..grammar.alternatives import must_come_first
 from ..grammar.ids import IdForm
@@ -52,9 +53,9 @@ class _Renderer:
         for call in message.calls:
             self._find_spelling(call)
         text = self._write(message)
-        read = self._read(text)
-        if read != message:
-            _refuse_difference(message, read)
+        output = self._request.read(text)
+        if read_output(output) != message:
+            _refuse_difference(message, output)
         return text
 
     def _check_parts(self, message: RenderInput) -> None:
@@ -112,7 +113,7 @@ class _Renderer:
                 got = read[0].arguments.get(key, value) if read else value
                 if type(got) is not type(value):
                     cause = f"would read back as {reprlib.repr(notate(got))}: give `tools` a schema with its one type"
-        cause = cause or "holds markup that would end it or change it, in its key or its value"
+        cause = cause or "holds markup that would end it or read as a slip, in its key or its value"
         return f"the argument {key!r} of {call.name!r}, {reprlib.repr(notate(value))}, {cause}"
 
     def _read_alone(self, call: InputCall) -> list[InputCall]:
@@ -137,7 +138,10 @@ def _id_pattern(form: IdForm, name: str) -> str:
     return "".join(fields[part] if place % 2 else re.escape(part) for place, part in enumerate(form.parts))
 
 
-def _refuse_difference(message: RenderInput, read: RenderInput) -> NoReturn:
+def _refuse_difference(message: RenderInput, output: Message) -> NoReturn:
+    read = read_output(output)
+    if len(read.calls) < len(message.calls) and any(problem.code == DRAFT.code for problem in output.problems):
+        refuse("a call would read back as a draft in reasoning, or as an example in code that its text leaves open")
     for field in ("reasoning", "content"):
         given, got = getattr(message, field), getattr(read, field)
         if given != got and given.strip() == got.strip():
