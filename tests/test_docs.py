@@ -1,5 +1,6 @@
 """The Python examples of the README and the docs run, and their links lead somewhere."""
 
+import doctest
 import re
 import subprocess
 import sys
@@ -42,6 +43,14 @@ def run(blocks, folder, cwd=ROOT):
 )
 def test_the_examples_run(page, tmp_path):
     run([GIVEN.get(page.name, ""), *examples(page)], tmp_path)
+
+
+def test_the_rules_give_the_results_that_their_examples_show():
+    page = ROOT / "docs" / "behaviour.md"
+    exec("\n".join(examples(page)), scope := {})
+    text = re.sub(r"(?m)^```$", "", page.read_text(encoding="utf-8"))  # or a fence would be part of a result
+    results = doctest.DocTestRunner().run(doctest.DocTestParser().get_doctest(text, scope, page.name, str(page), 0))
+    assert results.attempted and not results.failed
 
 
 def test_the_readmes_grammar_parses_the_output_beside_it():
