@@ -85,7 +85,7 @@ def test_prose_and_json_answers_stay_content(family):
         assert (message.content, list(message.tool_calls)) == (answer, [])
 
 
-@pytest.mark.parametrize("block", ["function_calls", "tool_calls", "toolcalls", "calls"])
+@pytest.mark.parametrize("block", ["function_calls", "tool_calls", "toolcalls", "tool_call", "calls"])
 @pytest.mark.parametrize("tag", ["｜DSML｜", "｜DSML｜ ", "｜｜DSML｜｜", "|DSML|", "||DSML|| "])
 @pytest.mark.parametrize("family", ["deepseek_v32", "deepseek_v4", "deepseek_v41"])
 def test_any_bars_and_block_name(family, tag, block):

@@ -27,7 +27,7 @@ class TurnWriter:
     """
 
     def __init__(self, request: RequestFormat, start: TurnStart, message: RenderInput) -> None:
-        self._request, self._start, self._format = request, start, start.format
+        self._request, self._start, self._format = request, start, start.format.canonical
         self._reasoning, self._calls = message.reasoning, message.calls
         self._content = message.content.removeprefix(start.content_prefix)
         self._text = ""
@@ -91,8 +91,11 @@ class TurnWriter:
         whole = written(self._decided(block.opener, ends_turn=False))
         bare = self._laid_out(whole)
         # Whitespace that the parser takes as part of the marker is no layout, and is always written.
-        is_all_marker = whole != bare and self._read(f"{whole}a") == self._read(f"{bare}a")
-        self._text += whole if is_all_marker else bare
+        self._text += whole if whole == bare or self._is_all_marker(whole) else bare
+
+    def _is_all_marker(self, opener: str) -> bool:
+        read = self._read(f"{opener}a")
+        return read.reasoning + read.content == "a"
 
     def _close(self, block: Block, *, ends_turn: bool) -> None:
         if block.closer:
