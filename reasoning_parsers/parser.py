@@ -72,6 +72,7 @@ class Parser:
         format = resolve(grammar, tokenizer).format(kwargs)
         schemas = None if tools is None else read_tools(tools)
         self._tool_choice = read_tool_choice(tool_choice)
+        interleaved = None if interleaved is None else bool(interleaved)  # it is part of a cache's key
         options = Options(self._tool_choice[0] != "none" and schemas != {}, tools is not None, interleaved)
         switched, trims = format.start.switched(kwargs), whitespace == "trim"
         self._turn = RequestFormat(format, options, schemas, prompt, switched, trims, tokenizer, match_tokens)
@@ -89,8 +90,13 @@ class Parser:
         _finish(stream, aligner, aligner.feed(text, as_ints(token_ids)) if aligner else text)
         return stream.message()
 
-    def parse_delta(self, text: str, token_ids: Sequence[int] = ()) -> Delta:
-        """Reads the next piece of the output, as `text` and any `token_ids`, and returns what is now certain."""
+    def parse_delta(self, text: str | None, token_ids: Sequence[int] = ()) -> Delta:
+        """Reads the next piece of the output, as `text` and any `token_ids`, and returns what is now certain.
+
+        None is no text, as in OpenAI's chunks.
+        """
+        if text is None:
+            text = ""
         if self._texts is not None:
             try:
                 [token_id] = token_ids

@@ -215,7 +215,7 @@ def test_a_slipped_bracket_puts_nothing_in_a_string_with_nested_quotes(rest):
     assert read(nesting_reader, '"say "hi" now"' + rest) == (r'"say \"hi\" now"', (), rest)
 
 
-@pytest.mark.parametrize(("text", "depth"), [("[1, 2)", 0), ("{'a': [1}", 1), ("[(1, 2}", 2)])
-def test_a_mismatched_bracket_fails_and_gives_up_those_that_it_passes(text, depth):
+@pytest.mark.parametrize(("text", "awaited"), [("[1, 2)", "]"), ("{'a': [1}", "}]"), ("[(1, 2}", "])")])
+def test_a_mismatched_bracket_fails_and_leaves_the_others_open(text, awaited):
     reader = LiteralReader([])
-    assert (reader.read(text, final=True), reader.failed, reader.depth) == (len(text) - 1, True, depth)
+    assert (reader.read(text, final=True), reader.failed, reader.awaited) == (len(text) - 1, True, awaited)

@@ -27,6 +27,7 @@ from .patterns import END, MARKS, Marker, Pattern, Spelling, either, literal, sp
 
 _FENCES = ("```", "~~~")
 _CLOSING_TAG = re.compile(rf"(.*[<{MARKS}])/([^<>]+)>")
+_LEADING_TAG = re.compile(rf"[<{MARKS}][^<>]+>")
 NAME_ENDS = Spelling(rf"(?:{END}|(?![\w:.-]))", r"(?![\w:.-])", END)
 _RECORD_SYNTAX = ("}", ",")
 
@@ -133,15 +134,24 @@ class CallMarkers(Shared):
                 if isinstance(item, Marker):
                     before_name.append(item)
                     todo += [] if after in todo else [after]
-        first = walk.steps([(self._calls,)], (walk.LOOSE,))
+        first = list(walk.steps([(self._calls,)], (walk.LOOSE,)))
         unannounced = markers_in(item for item, _ in walk.steps(after for item, after in first if item is walk.LOOSE))
-        return [marker for marker in markers_in(before_name) if marker not in unannounced]
+        announcing = markers_in(item for item, _ in first)
+        return [marker for marker in markers_in(before_name) if marker in announcing or marker not in unannounced]
+
+    @cached_property
+    def opening_words(self) -> list[Expr]:
+        """The plain words that can begin a call, as in a header that the prompt has opened."""
+        first = [item for item, _ in walk.steps([(self._calls,)], (walk.LOOSE, walk.BARE)) if isinstance(item, Marker)]
+        literals = [next(literals_in(marker), None) for marker in first]
+        return [item for item in literals if item and text_of(item)[:1].isalnum()]
 
     @cached_property
     def supplies(self) -> list[str]:
         """What a repair may put in: markers, whole or one of their literals, and punctuation."""
         texts = [text_of(item) for item in literals_in(self._calls)]
         texts += [text_of(marker.expr) for marker in self._all_markup]
+        texts += [tag[0] for tag in map(_LEADING_TAG.match, texts) if tag]
         if any(isinstance(node, Record) for node in descend(self._calls)):
             texts += _RECORD_SYNTAX
         punctuation = {text for text in texts if text and is_punctuation(text) and not text[0].isalnum()}

@@ -18,8 +18,8 @@ _REST_OF_TAG = Spelling(rf"{_TAG_NAME}(?:{END})?", _TAG_NAME, _TAG_NAME)
 
 
 def header_suspicions(markers: CallMarkers) -> list[Route]:
-    """In text, any marker that belongs before a call's name."""
-    return [Route.suspecting(Marker(marker)) for marker in markers.header_markers]
+    """In text, any markup that belongs before a call's name."""
+    return [Route.suspecting(Marker(marker)) for marker in markers.header_markers + markers.opening_words]
 
 
 def value_suspicions(markers: CallMarkers, closers: list[Marker], beyond: Iterable[Step]) -> list[Route]:

@@ -31,17 +31,18 @@ from ..compile.states import (
     Transitions,
 )
 from ..values.elements import ElementReader
-from ..values.json_text import is_json, value_end
-from ..values.literals import LiteralReader, python_as_json
+from ..values.invalid import InvalidReader
+from ..values.json_text import is_arguments, value_end
 from ..values.reader import ValueReader
-from ..values.scanner import JsonReader, Scanner, WrappedJsonReader
+from ..values.scanner import JsonReader, WrappedJsonReader
 from ..values.tagged import TaggedReader
 from .buffer import Buffer
 from .calls import CallBuilder, Calls
 from .closing import Closing
 from .fields import Fields
 from .markup_reader import REFUSED, TAKEN, WAITING, Attempt, MarkupReader
-from .records import Member, RecordKeys, member_key
+from .readers import json_reader, literal_reader
+from .records import Records
 from .repairs import Place, Repairs
 from .tagged_values import ElementTags, TaggedValues
 from .trials import Trials
@@ -49,7 +50,6 @@ from .value_end import Ending
 from .window import Undecided, Window
 from .words import Words, decode_word, read_words, remove_quotes
 
-_NOT_JSON = r"""[^\s\w.,:+\-\[\]{}"']"""
 _TOKEN_LENGTH = 16  # a buffer this short hardly holds whole arguments
 _LONGEST_MARKUP = 1024  # of what is kept of the last transition, to know a repeat of it
 
@@ -63,8 +63,8 @@ class UnnamedCall:
 class CallReader(MarkupReader):
     __slots__ = (
         "_calls", "_closing", "_decodes_whole", "_elements", "_fields", "_last_value", "_machine", "_markup",
-        "_no_unnamed_before", "_problems", "_repairs", "_start", "_tagged", "_trials", "_value_start",
-        "state", "unnamed", "value",
+        "_no_unnamed_before", "_problems", "_records", "_start", "_tagged", "_trials", "_value_start",
+        "repairs", "state", "unnamed", "value",
     )  # fmt: skip
 
     def __init__(self, machine: Machine, buffer: Buffer, fields: Fields, calls: Calls, problems: list[Problem]) -> None:
@@ -84,7 +84,8 @@ class CallReader(MarkupReader):
         self._decodes_whole = True
         if machine.parses_calls:
             self._trials = trials = Trials(machine, calls)
-            self._repairs = repairs = Repairs(trials, machine.unmark)
+            self.repairs = repairs = Repairs(trials, machine.unmark)
+            self._records = Records(calls, trials.markers)
             self._closing = Closing(calls, trials, repairs)
             self._tagged = TaggedValues(machine, buffer, calls, trials, repairs)
 
@@ -116,27 +117,12 @@ class CallReader(MarkupReader):
         found: Any = transitions.match(buffer.text, buffer.index)
         outcome = REFUSED
         if not found or transitions.by_group[found.lastgroup].gives_up:
-            outcome = self.mend(self, Place(transitions, self._markup))
+            outcome = self.mend(self.repairs, Place(transitions, self._markup))
         if outcome is REFUSED:
             outcome = self.attempt(transitions, found)
         if outcome is REFUSED:
             self._give_up(self._machine.quotes)
         return outcome is not WAITING
-
-    def mend(self, reader: MarkupReader, place: Place) -> Attempt:
-        """Has a reader take the transition that the text would be but for one slip."""
-        buffer = self.buffer
-        try:
-            repair = self._repairs.find(Window.of(buffer), place)
-        except Undecided:
-            return WAITING
-        if not (repair and repair.is_confirmed):
-            return REFUSED
-        stop = buffer.index + repair.length
-        if not reader.take(repair.transition, repair.passage.first.match, stop):
-            return REFUSED
-        buffer.index = stop
-        return TAKEN
 
     def _read_closing(self) -> bool:
         buffer, fields = self.buffer, self._fields
@@ -196,9 +182,8 @@ class CallReader(MarkupReader):
                 self._enter(state.after, stop)
                 return True
             self._decodes_whole = False
-        first = buffer.text[buffer.index]
-        stops = state.inner_transitions.first_character if keeps and not self.unnamed else _NOT_JSON
-        self.value = LiteralReader(out) if first == "'" else JsonReader(out, "[]" if first == "[" else "{}", stops)
+        stops = state.inner_transitions.first_character if keeps and not self.unnamed else None
+        self.value = json_reader(out, buffer.text[buffer.index], stops)
         return True
 
     def _read_value(self, state: CallState, value: ValueReader) -> bool:
@@ -210,14 +195,14 @@ class CallReader(MarkupReader):
             if is_tentative:
                 self._give_up(('"',))
                 return True
-            inside = value.depth > 0 or state.reading is Reading.JSON
+            inside = value.encloses(text[start]) or state.reading is Reading.JSON
             transitions = state.inner_transitions if inside else state.transitions
             outcome = self.attempt(transitions, transitions.match(text, start))
             if outcome is not REFUSED:
                 return outcome is TAKEN
         buffer.index = value.step(text, start, buffer.end, final=buffer.final)
         if value.failed:
-            self._give_up(self._machine.quotes, value.depth)
+            self._give_up(self._machine.quotes, value.awaited)
         elif value.done:
             self._end_value(state, value)
         else:
@@ -226,7 +211,7 @@ class CallReader(MarkupReader):
 
     def _end_value(self, state: CallState, value: ValueReader) -> None:
         call, is_json_text = self._calls.open, state.reading in (Reading.JSON, Reading.WRAPPED)
-        if call and not (value.valid and (not is_json_text or _is_object(str(call)))):
+        if call and not (value.valid and (not is_json_text or is_arguments(str(call)))):
             if is_json_text and not self.unnamed:
                 self._give_up(('"',))
                 return
@@ -237,7 +222,7 @@ class CallReader(MarkupReader):
         self._markup = ""
         self._enter(state.after, self.buffer.index)
 
-    def _give_up(self, quotes: tuple[str, ...], depth: int = 0) -> None:
+    def _give_up(self, quotes: tuple[str, ...], awaited: str = "") -> None:
         """Rule 16: the rest of the arguments is kept as it stands, up to the call's closer."""
         assert self.state
         if self.unnamed:
@@ -248,7 +233,9 @@ class CallReader(MarkupReader):
             self._flush()
             self.state = self.state.find_invalid()
             self._calls.give_id(self._calls.open)
-            self._open_invalid(self._calls.open, self.state, quotes, depth)
+            self._calls.open.spoil()
+            stops = self.state.transitions.first_character
+            self.value = InvalidReader(self._calls.arguments.out, quotes, stops, awaited)
 
     def _flush(self) -> None:
         if self._elements:
@@ -293,7 +280,7 @@ class CallReader(MarkupReader):
         if call := calls.open:
             self._fill_in(call, transition, words)
         if "MEMBER" in words:
-            self._add_member(words, is_bare=transition.only_offered)
+            self._records.add_member(words, is_bare=transition.only_offered)
         self._enter(target, stop, words, is_mended=bool(transition.mend))
         if self.state is CLOSING and transition.opener and transition.opener.is_unambiguous:
             self._seal_if_closed()
@@ -305,7 +292,7 @@ class CallReader(MarkupReader):
             if tools is not None and "NAME" in words and words["NAME"] not in tools:
                 return False
             is_before_arguments = is_unnamed or self.unnamed
-            if is_before_arguments and "MEMBER" in words and not self._record_keys.is_own(member_key(words["MEMBER"])):
+            if is_before_arguments and "MEMBER" in words and not self._records.is_own(words):
                 return False
         return not is_unnamed or self.buffer.position >= self._no_unnamed_before
 
@@ -374,33 +361,6 @@ class CallReader(MarkupReader):
             self._enter(state.after, stop)
         return True
 
-    # Records
-
-    @property
-    def _record_keys(self) -> RecordKeys:
-        return RecordKeys(self._trials.markers.record_keys)
-
-    def _add_member(self, words: Words, *, is_bare: bool) -> None:
-        key, calls = member_key(words["MEMBER"]), self._calls
-        if is_bare and not self._record_keys.is_own(key):
-            calls.spoil(problems.KEY_OF_ITS_OWN)
-        elif calls.open:
-            scalar = words.get("SCALAR")
-            calls.open.members.append(Member(key, [python_as_json(scalar) or scalar] if scalar else []))
-        elif self._record_keys.drops_argument(key, calls.arguments.schema):
-            calls.spoil(problems.LATE_ARGUMENT)
-
-    def _place_members(self, call: CallBuilder) -> None:
-        keys, schema = self._record_keys, self._calls.arguments.schema
-        if str(call):
-            if any(keys.drops_argument(member.key, schema) for member in call.members):
-                call.spoil(problems.LATE_ARGUMENT)
-        elif (text := keys.arguments_among(call.members, schema)) is None or not _is_object(text):
-            call.spoil(problems.NO_ARGUMENTS_KEY)
-        elif text:
-            call.fresh.append(text)
-            self._calls.report_mend("the arguments are taken from the record's other keys", self._start)
-
     # States
 
     def _enter(
@@ -422,11 +382,7 @@ class CallReader(MarkupReader):
             self._last_value = target
             self.value = self._tagged.begin(target, words, self._markup, is_mended=is_mended)
         elif reading is Reading.LITERAL:
-            schema = arguments.open_member(words["KEY"]) if "KEY" in words else arguments.schema
-            nested, is_arguments = "nested_quotes" in notation.tolerates, target.hole == "ARGS"
-            self.value = LiteralReader(
-                call.fresh, notation.quote, nested_quotes=nested, is_arguments=is_arguments, schema=schema
-            )
+            self.value = literal_reader(call.fresh, arguments, notation, words.get("KEY"), hole=target.hole)
         elif reading is Reading.ELEMENT:
             reader = ElementReader(call.fresh, arguments, notation.item)
             self._elements = self._elements or ElementTags(reader, self._calls, self._trials)
@@ -435,13 +391,8 @@ class CallReader(MarkupReader):
         elif reading is Reading.WRAPPED:
             self.value = WrappedJsonReader(call.fresh)
         elif reading is Reading.INVALID:
-            self._open_invalid(call, target, self._machine.quotes, 0)
-
-    def _open_invalid(self, call: CallBuilder, state: CallState, quotes: tuple[str, ...], depth: int) -> None:
-        call.spoil()
-        brackets = "{}[]()" if quotes else ""
-        self.value = Scanner(self._calls.arguments.out, quotes, brackets, state.transitions.first_character)
-        self.value.depth = depth
+            call.spoil()
+            self.value = InvalidReader(arguments.out, self._machine.quotes, target.transitions.first_character)
 
     def _end_call(self, position: int) -> None:
         call, arguments = self._calls.open, self._calls.arguments
@@ -455,7 +406,7 @@ class CallReader(MarkupReader):
                 call.spoil()
             self._elements = None
         if call.members and not call.fault:
-            self._place_members(call)
+            self._records.place_members(call, self._start)
         if (call.holds_markup and arguments.lacks_required) or arguments.has_garbled_key:
             call.spoil(problems.AMBIGUOUS_VALUE)
         arguments.close(complete=not call.fault)
@@ -497,8 +448,3 @@ class CallReader(MarkupReader):
             self._end_call(self.buffer.length)
         self.state = None
         self._calls.seal()
-
-
-def _is_object(text: str) -> bool:
-    """An empty text counts, as the arguments of a call that has none."""
-    return not text or (text.lstrip().startswith("{") and is_json(text.strip(" \t\r\n")))

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from ...message import Problem, ToolCall, ToolCallDelta
 from ...schema.types import UNKNOWN, Schema
@@ -18,9 +18,15 @@ from ..compile.machine import Machine
 from ..values.arguments import Arguments
 from .buffer import Buffer
 from .fields import Unmark
-from .records import Member
 
 _NO_ARGUMENTS = Arguments([])
+
+
+class Member(NamedTuple):
+    """A key of a call's record that the grammar does not name."""
+
+    key: str
+    value: list[str]  # its JSON text, which a reader may still be writing
 
 
 class CallBuilder:

@@ -43,8 +43,10 @@ class Closing:
                 self._check_owed(state, found.transition)
                 if not found.transition.begins:
                     return found
-        elif visible < window.end and not window.is_cut_short(place.transitions.regular):
-            found = self._leftover(window, state, visible) or self._mended_or_spoiled(window, place, last_value)
+        elif visible < window.end:
+            found = self._leftover(window, state, visible)
+            if not (found or window.is_cut_short(place.transitions.regular)):
+                found = self._mended_or_spoiled(window, place, last_value)
             if found:
                 return found
         self._calls.seal()

@@ -8,6 +8,8 @@ from typing import Any
 
 from ..compile.states import Suspicion, Transition, Transitions
 from .buffer import Buffer
+from .repairs import Place, Repairs
+from .window import Undecided, Window
 
 
 class Attempt(Enum):
@@ -63,6 +65,21 @@ class MarkupReader(ABC):
         if isinstance(transition, Suspicion):
             return self.suspect(transitions)
         if not self.take(transition, found, stop):
+            return REFUSED
+        buffer.index = stop
+        return TAKEN
+
+    def mend(self, repairs: Repairs, place: Place) -> Attempt:
+        """Takes the transition that the text at the buffer's index would be but for one slip."""
+        buffer = self.buffer
+        try:
+            repair = repairs.find(Window.of(buffer), place)
+        except Undecided:
+            return WAITING
+        if not (repair and repair.is_confirmed):
+            return REFUSED
+        stop = buffer.index + repair.length
+        if not self.take(repair.transition, repair.passage.first.match, stop):
             return REFUSED
         buffer.index = stop
         return TAKEN

@@ -7,44 +7,68 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass
-
-from ...schema.types import Schema
-from ..values.json_text import quoted
+from .. import problems
+from ..compile.markers import CallMarkers
+from ..values.json_text import is_arguments, quoted
+from ..values.literals import python_as_json
+from .calls import CallBuilder, Calls, Member
+from .words import Words
 
 _OTHER_ARGUMENT_KEYS = frozenset({"args", "input", "params"})
 _OWN_KEYS = frozenset({"type", "id"})
 _KIND_OF_RECORD = ("type", '"function"')
 
 
-@dataclass(frozen=True, slots=True)
-class Member:
-    key: str
-    value: list[str]  # its JSON text, which a reader may still be writing
+class Records:
+    __slots__ = ("_calls", "_markers")
 
+    def __init__(self, calls: Calls, markers: CallMarkers) -> None:
+        self._calls = calls
+        self._markers = markers
 
-class RecordKeys:
-    """`spellings` are the keys that the grammar gives a record, by the name of their hole."""
+    def is_own(self, words: Words) -> bool:
+        """Whether any record may have the key that a transition has met, whatever it calls."""
+        return _key_in(words) in self._own_keys
 
-    def __init__(self, spellings: Mapping[str, frozenset[str]]) -> None:
-        self._own = _OWN_KEYS | spellings["ID"]
-        self._names = spellings["NAME"]
-        self._arguments = spellings["ARGS"] | _OTHER_ARGUMENT_KEYS
+    def add_member(self, words: Words, *, is_bare: bool) -> None:
+        """For a key that the grammar does not name."""
+        key, calls = _key_in(words), self._calls
+        if is_bare and key not in self._own_keys:
+            calls.spoil(problems.KEY_OF_ITS_OWN)
+        elif calls.open:
+            scalar = words.get("SCALAR")
+            calls.open.members.append(Member(key, [python_as_json(scalar) or scalar] if scalar else []))
+        elif self._may_be_argument(key):
+            calls.spoil(problems.LATE_ARGUMENT)
 
-    def is_own(self, key: str) -> bool:
-        """Whether any record may have the key, whatever it calls."""
-        return key in self._own
+    def place_members(self, call: CallBuilder, position: int) -> None:
+        """At the end of the record that began at `position`, its other keys become the arguments, or spoil them."""
+        if str(call):
+            if any(self._may_be_argument(member.key) for member in call.members):
+                call.spoil(problems.LATE_ARGUMENT)
+        elif (text := self._arguments_among(call.members)) is None or not is_arguments(text):
+            call.spoil(problems.NO_ARGUMENTS_KEY)
+        elif text:
+            call.fresh.append(text)
+            self._calls.report_mend("the arguments are taken from the record's other keys", position)
 
-    def drops_argument(self, key: str, schema: Schema) -> bool:
-        """Whether a key that stands beside the arguments may be one of them."""
-        return key not in self._own | self._names and (key in self._arguments or schema.declares(key))
+    @property
+    def _own_keys(self) -> frozenset[str]:
+        return _OWN_KEYS | self._markers.record_keys["ID"]
 
-    def arguments_among(self, members: list[Member], schema: Schema) -> str | None:
+    def _may_be_argument(self, key: str) -> bool:
+        """Of a key that stands beside the arguments."""
+        spellings = self._markers.record_keys
+        if key in self._own_keys | spellings["NAME"]:
+            return False
+        return key in spellings["ARGS"] | _OTHER_ARGUMENT_KEYS or self._calls.arguments.schema.declares(key)
+
+    def _arguments_among(self, members: list[Member]) -> str | None:
         """Those of a record with no arguments key: "" where it has none, and None where they cannot be told."""
+        schema = self._calls.arguments.schema
         pairs = [(member.key, "".join(member.value)) for member in members]
         pairs = [pair for pair in pairs if pair != _KIND_OF_RECORD]
-        pairs = [(key, value) for key, value in pairs if key not in self._own or schema.declares(key)]
+        pairs = [(key, value) for key, value in pairs if key not in self._own_keys or schema.declares(key)]
         if len(pairs) == 1 and pairs[0][0] in _OTHER_ARGUMENT_KEYS and pairs[0][1].startswith("{"):
             key, value = pairs[0]
             may_be_parameter = schema.declares(key) and "object" in schema.member(key).types()
@@ -54,6 +78,6 @@ class RecordKeys:
         return "{" + ", ".join(f"{quoted(key)}: {value}" for key, value in pairs) + "}" if pairs else ""
 
 
-def member_key(markup: str) -> str:
+def _key_in(words: Words) -> str:
     """The key in markup such as `, "days":`."""
-    return markup.strip(", \t\r\n").removesuffix(":").strip()[1:-1]
+    return words["MEMBER"].strip(", \t\r\n").removesuffix(":").strip()[1:-1]

@@ -178,7 +178,9 @@ class Repairs:
         edited = window.edited(edit.start, edit.stop, edit.new)
         passage = self._trials.follow(edited, place.transitions, edited.start)
         edit_end = edit.start + len(edit.new.rstrip())
-        if not passage or passage.first.stop < edit_end or not self._fits_text(edited, edit, passage):
+        if not passage or passage.first.stop < edit_end or _lands_in_word(edit, passage):
+            return None
+        if not self._fits_text(edited, edit, passage):
             return None
         is_confirmed = self._verdict(edit, passage)
         if is_confirmed is None:
@@ -233,6 +235,15 @@ def end_of_repeats(window: Window, text: str, index: int) -> int:
             break
         index = start + len(text)
     return index
+
+
+def _lands_in_word(edit: Edit, passage: Passage) -> bool:
+    """Whether the markup that an edit supplies has only become part of a name or a key."""
+    transition, match, _ = passage.first
+    if edit.slip is Slip.QUOTED or not (edit.new and match and isinstance(transition, CallTransition)):
+        return False
+    spans = (match.span(group) for word, group in transition.groups.items() if word in ("NAME", "KEY"))
+    return any(start <= edit.start < stop for start, stop in spans)
 
 
 def _only_reading(repairs: list[Repair]) -> Repair | None:

@@ -120,7 +120,7 @@ class TextReader(MarkupReader):
         return True
 
     def suspect(self, transitions: Transitions) -> Attempt:
-        return self._call_reader.mend(self, Place(transitions))
+        return self.mend(self._call_reader.repairs, Place(transitions))
 
     def _keep_as_text(self, state: TextState, stop: int) -> None:
         fields = self._fields

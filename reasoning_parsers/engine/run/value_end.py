@@ -226,7 +226,7 @@ class ValueEndSearch:
             self._is_tie = True
         elif not self._is_balanced(tag):
             ending = self._mended(repair, mends_value=True)
-            if repair.passage.closes:
+            if repair.passage.closes or repair.edit.slip is Slip.REPEATED:
                 return ending
             self._propose(ending)
         return None

@@ -69,3 +69,8 @@ def find_quote(buffer: str, position: int, end: int, quote: str, *, final: bool)
         return found
     begun = range(max(position, end - len(quote) + 1), end)
     return end if final else next((n for n in begun if quote.startswith(buffer[n:end])), end)
+
+
+def is_arguments(text: str) -> bool:
+    """Whether the text is a JSON object. An empty one counts, as the arguments of a call that has none."""
+    return not text or (text.lstrip().startswith("{") and is_json(text.strip(" \t\r\n")))

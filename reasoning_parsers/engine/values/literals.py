@@ -119,6 +119,10 @@ class LiteralReader(ValueReader):
     def mode(self, mode: Any) -> None:
         self._quote, self._raw, self._token_quote, self._escapes, self._may_mend = mode
 
+    @property
+    def awaited(self) -> str:
+        return "".join(bracket.closers[0] for bracket in self._stack)
+
     def is_plain(self, text: str) -> bool:
         return self._quote[0] not in text
 
@@ -131,7 +135,7 @@ class LiteralReader(ValueReader):
         if self._stack and character in self._stack[-1].closers:
             return self._close(position)
         if character in ")]}":
-            return self._mismatch(character, position)
+            return self.fail(position)
         if self._expect is _Expect.COMMA and character != "," and self._may_mend:
             return self._after_string(text, position, end, final=final)
         if self._expect not in (_Expect.KEY, _Expect.VALUE):
@@ -190,15 +194,6 @@ class LiteralReader(ValueReader):
             self.out.append("}" if bracket.is_object else "]")
             self._expect, self.done = _Expect.COMMA, not self._stack
         return position + 1
-
-    def _mismatch(self, closer: str, position: int) -> int:
-        """Fails, and gives up the brackets that the closer passes over, so that the call can still end."""
-        matching = [depth for depth, bracket in enumerate(self._stack, 1) if closer in bracket.closers]
-        if matching:
-            self.depth = matching[-1]
-        elif closer == ")" and not self._is_arguments:
-            self.depth = 0
-        return self.fail(position)
 
     def _separator(self, character: str, position: int) -> int:
         if character == ":" and self._expect is _Expect.COLON:

@@ -38,6 +38,15 @@ class ValueReader(ABC):
         """Whether the format's markup could end the value here, before the value has ended by itself."""
         return False
 
+    def encloses(self, character: str) -> bool:
+        """Whether a bracket is open, so that this punctuation would be the value's and not the format's."""
+        return self.depth > 0
+
+    @property
+    def awaited(self) -> str:
+        """Once it has failed, the closers of the brackets that are open, outermost first."""
+        return ""
+
     def flush(self) -> None:  # noqa: B027 (most readers withhold nothing)
         """Writes what it has consumed and withheld, when markup or the end of the output interrupts the value."""
 

@@ -93,13 +93,16 @@ class Scanner(ValueReader):
                 if not final and is_begun(quote, text, position, end):
                     return position
         if character in self._brackets:
-            self.depth += 1 if character in "{[(" else -1
+            self._count_bracket(character)
             self.out.append(character)
             return position + 1
         found = self._notable.search(text, position + 1, end)
         stop = found.start() if found else end
         self.out.append(text[position:stop])
         return stop
+
+    def _count_bracket(self, character: str) -> None:
+        self.depth += 1 if character in "{[(" else -1
 
     def _in_string(self, text: str, position: int, end: int, *, final: bool) -> int:
         quote = self._quote

@@ -1,0 +1,161 @@
+"""Rules 26 and 30 to 32, mostly on grammars that no one has tuned the engine for."""
+
+import copy
+import json
+
+import pytest
+
+from reasoning_parsers import Grammar, Parser
+
+PAIRED = Grammar.from_text('call = "<do>" NAME ("<key>" KEY "</key>" "<is>" VALUE "</is>")* "</do>"')
+NAMED = Grammar.from_text("""call = '<act name="' NAME '">' ('<with key="' KEY '">' VALUE "</with>")* "</act>" """)
+RECORD = Grammar.from_text('call = "<act>" {"name": NAME, "arguments": ARGS} "</act>"')
+
+
+def tool(name, required=(), **types):
+    properties = {key: {"type": kind} for key, kind in types.items()}
+    return {"name": name, "parameters": {"type": "object", "properties": properties, "required": list(required)}}
+
+
+TOOLS = [tool("tide", ["port"], port="string", days="integer"), tool("save", text="string", html="string")]
+TIDE = ("tide", {"port": "Cork", "days": 2})
+SAVE = ("save", {"text": "hi"})
+GOOD = '<act name="tide"><with key="port">Cork</with><with key="days">2</with></act>'
+NEXT = '<act name="save"><with key="text">hi</with></act>'
+
+
+def is_object(text):
+    try:
+        return isinstance(json.loads(text), dict)
+    except ValueError:
+        return False
+
+
+def read(grammar, text, tools=TOOLS):
+    """The calls, with None for the arguments of an incomplete one, and the message. Streaming must not change them."""
+    message, parser = Parser(grammar, tools=tools).parse(text), Parser(grammar, tools=tools)
+    sent = [""] * len(message.tool_calls)
+    for delta in parser.stream(text):
+        for part in delta.tool_calls:
+            sent[part.index] += part.arguments
+            assert message.tool_calls[part.index].complete or not is_object(sent[part.index])
+    assert sent == [call.arguments for call in message.tool_calls]
+    assert (parser.message.problems, parser.message.spans) == (message.problems, message.spans)
+    return [(call.name, json.loads(call.arguments) if call.complete else None) for call in message.tool_calls], message
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "<do><do>tide<key>port</key><is>Cork</is><key>days</key><is>2</is></do>",
+        "<do>tide<key><key>port</key><is>Cork</is><key>days</key><is>2</is></do>",
+        "<do>tideport</key><is>Cork</is><key>days</key><is>2</is></do>",
+        "<do>tide<key>port<is>Cork</is><key>days</key><is>2</is></do>",
+        "<do>tide<key>port</key>Cork</is><key>days</key><is>2</is></do>",
+        "<do>tide<key>port</key><is><is>Cork</is><key>days</key><is>2</is></do>",
+        "<do>tide<key>port</key><is>Cork<key>days</key><is>2</is></do>",
+        "<do>tide<key>port</key><is>Cork</is></is><key>days</key><is>2</is></do>",
+        "<do>tide<key>port</key><is>Cork</port><key>days</key><is>2</is></do>",
+        "<do>tide<key>port</key><is>Cork</is><key>days</key><is>2</do>",
+        "<do>tide<key>port</key><is>Cork</is><key>days</key><is>2</is></do></do>",
+        '<do>"tide"<key>port</key><is>Cork</is><key>days</key><is>2</is></do>',
+    ],
+)
+def test_one_slip_in_a_users_grammar_is_undone_and_reported(text):
+    calls, message = read(PAIRED, text)
+    assert (calls, message.content) == ([TIDE], "")
+    assert {(problem.code, problem.call) for problem in message.problems} == {("malformed_call", 0)}
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("</act>", ""),
+        ("2</with>", "2"),
+        ("Cork</with>", "Cork</with"),
+        ("Cork</with>", "Cork</with1>"),
+        ('"tide">', '"tide"'),
+        ('"days">', '"days"'),
+    ],
+)
+def test_a_slip_does_not_reach_the_next_call(old, new):
+    calls, message = read(NAMED, GOOD.replace(old, new) + NEXT)
+    assert calls == [TIDE, SAVE]
+    assert [problem.call for problem in message.problems] == [0]
+
+
+@pytest.mark.parametrize("value", [GOOD, f"First {GOOD}, then {NEXT}.", '<with key="html">x</with>', "<b>x</b>"])
+def test_markup_that_a_value_balances_is_data(value):
+    calls, message = read(NAMED, NEXT.replace("hi", value))
+    assert (calls, message.problems) == ([("save", {"text": value})], [])
+
+
+def test_a_value_that_holds_markup_and_lacks_its_closer_is_incomplete():
+    calls, _ = read(NAMED, f'<act name="save"><with key="text">See {GOOD} there</act>')
+    assert calls == [("save", None)]
+
+
+def test_without_schemas_a_missing_closer_before_a_key_is_no_complete_call():
+    calls, message = read(NAMED, GOOD.replace("Cork</with>", "Cork"), tools=None)
+    assert calls == [("tide", None)]
+    assert message.problems
+
+
+def test_without_schemas_a_repeated_closer_counts_once():
+    assert read(NAMED, GOOD.replace("Cork</with>", "Cork</with></with>"), tools=None)[0] == [TIDE]
+
+
+def test_a_call_that_is_only_cut_off_is_never_mended():
+    for length in range(len(GOOD)):
+        assert read(NAMED, GOOD[:length])[0] in ([], [("tide", None)])
+
+
+@pytest.mark.parametrize(
+    ("record", "arguments"),
+    [
+        ('{"name": "tide", "args": {"port": "Cork", "days": 2}}', TIDE[1]),
+        ('{"name": "tide", "port": "Cork", "days": 2}', TIDE[1]),
+        ("{'name': 'tide', 'arguments': {'port': 'Cork', 'days': 2}}", TIDE[1]),
+        ('{{"name": "tide", "arguments": {"port": "Cork", "days": 2}}}', TIDE[1]),
+        ('{"name": "tide", "arguments": {"port": "Cork", "days": 2},}', TIDE[1]),
+        ('{"name": "tide", "options": {"port": "Cork"}}', None),
+        ('{"name": "tide", "arguments": {"port": "Cork"}, "days": 2}', None),
+        ('{"name": "tide", "arguments": {"port": "Cork"}}, "days": 2}', None),
+    ],
+)
+def test_a_record_drops_no_argument(record, arguments):
+    calls, message = read(RECORD, f"<act>{record}</act>")
+    assert calls == [("tide", arguments)]
+    assert message.problems
+
+
+@pytest.mark.parametrize("broken", ["tide(port=[1, 2)", "tide(port=[1, 2, days=3)", "tide(port={'a': [1}, days=2)"])
+def test_mismatched_brackets_do_not_swallow_the_next_call(broken):
+    grammar = Grammar.from_text(
+        'calls = "<calls>" call / "\\n" "</calls>"\ncall = NAME "(" (arg / ", ")? ")"\narg = KEY "=" PYTHON'
+    )
+    assert read(grammar, f'<calls>{broken}\nsave(text="hi")</calls>')[0] == [("tide", None), SAVE]
+
+
+@pytest.mark.parametrize("text", [GOOD.replace("Cork</with>", "Cork") + NEXT, NEXT.replace("hi", GOOD)])
+def test_a_deep_copy_goes_its_own_way_from_any_place(text):
+    expected = read(NAMED, text)[1]
+    for cut in range(1, len(text), 3):
+        parser = Parser(NAMED, tools=TOOLS)
+        for character in text[:cut]:
+            parser.parse_delta(character)
+        for one in (copy.deepcopy(parser), parser):
+            list(one.stream(text[cut:]))
+            assert [call.arguments for call in one.message.tool_calls] == [c.arguments for c in expected.tool_calls]
+            assert one.message.problems == expected.problems
+
+
+def test_a_delta_of_none_can_come_anywhere():
+    parser = Parser(NAMED, tools=TOOLS)
+    list(parser.stream(piece for character in "Hi" + GOOD for piece in (None, character, None)))
+    assert (parser.message.content, json.loads(parser.message.tool_calls[0].arguments)) == ("Hi", TIDE[1])
+
+
+def test_a_number_for_interleaved_means_its_truth():
+    grammar, text = Grammar.from_text('thought = "<t>" REASONING "</t>"'), "<t>a</t>b<t>c</t>"
+    assert [Parser(grammar, interleaved=flag).parse(text).reasoning for flag in (1.0, True)] == ["ac", "ac"]
