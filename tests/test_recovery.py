@@ -7,9 +7,9 @@ import pytest
 
 from reasoning_parsers import Grammar, Parser
 
-PAIRED = Grammar.from_text('call = "<do>" NAME ("<key>" KEY "</key>" "<is>" VALUE "</is>")* "</do>"')
-NAMED = Grammar.from_text("""call = '<act name="' NAME '">' ('<with key="' KEY '">' VALUE "</with>")* "</act>" """)
-RECORD = Grammar.from_text('call = "<act>" {"name": NAME, "arguments": ARGS} "</act>"')
+PAIRED = Grammar('call = "<do>" NAME ("<key>" KEY "</key>" "<is>" VALUE "</is>")* "</do>"')
+NAMED = Grammar("""call = '<act name="' NAME '">' ('<with key="' KEY '">' VALUE "</with>")* "</act>" """)
+RECORD = Grammar('call = "<act>" {"name": NAME, "arguments": ARGS} "</act>"')
 
 
 def tool(name, required=(), **types):
@@ -131,7 +131,7 @@ def test_a_record_drops_no_argument(record, arguments):
 
 @pytest.mark.parametrize("broken", ["tide(port=[1, 2)", "tide(port=[1, 2, days=3)", "tide(port={'a': [1}, days=2)"])
 def test_mismatched_brackets_do_not_swallow_the_next_call(broken):
-    grammar = Grammar.from_text(
+    grammar = Grammar(
         'calls = "<calls>" call / "\\n" "</calls>"\ncall = NAME "(" (arg / ", ")? ")"\narg = KEY "=" PYTHON'
     )
     assert read(grammar, f'<calls>{broken}\nsave(text="hi")</calls>')[0] == [("tide", None), SAVE]
@@ -157,5 +157,23 @@ def test_a_delta_of_none_can_come_anywhere():
 
 
 def test_a_number_for_interleaved_means_its_truth():
-    grammar, text = Grammar.from_text('thought = "<t>" REASONING "</t>"'), "<t>a</t>b<t>c</t>"
+    grammar, text = Grammar('thought = "<t>" REASONING "</t>"'), "<t>a</t>b<t>c</t>"
     assert [Parser(grammar, interleaved=flag).parse(text).reasoning for flag in (1.0, True)] == ["ac", "ac"]
+
+
+@pytest.mark.parametrize("value", ["High at six", "a > b"])
+def test_a_clipped_opener_takes_nothing_of_its_value(value):
+    grammar = Grammar('call = "<action>" NAME ("<key>" KEY "</key>" "<its_value>" VALUE "</its_value>")* "</action>"')
+    calls, _ = read(grammar, f"<action>save<key>text</key><its_value{value}</its_value></action>")
+    assert calls in ([("save", {"text": value})], [("save", None)])
+
+
+def test_a_clipped_opener_of_a_call_is_supplied():
+    grammar = Grammar('call = "<action>" {"name": NAME, "arguments": ARGS} "</action>"')
+    assert read(grammar, 'So: <action\n{"name": "save", "arguments": {"text": "hi"}}</action>')[0] == [SAVE]
+    assert read(grammar, "Write <actions> or <action here.")[1].content == "Write <actions> or <action here."
+
+
+def test_a_clipped_closer_never_stays_in_an_element():
+    grammar = Grammar('call = "@<do " NAME ">" arg* "@</do>"\narg = "@<" KEY ">" (VALUE | arg*) "@</" KEY ">"')
+    assert read(grammar, "@<do tide>@<port>Cork@</port@<days>2@</days>@</do>")[0] in ([TIDE], [("tide", None)])

@@ -13,13 +13,16 @@ from .patterns import END, LINE, MARKS, Marker, Spelling, either, peek
 from .states import Route
 from .walk import Step
 
+_SHORTEST_CLIPPED = 7  # the start of a shorter tag is common in text
 _TAG_NAME = rf"[^<>\n\0{MARKS}]{{0,64}}>?"
 _REST_OF_TAG = Spelling(rf"{_TAG_NAME}(?:{END})?", _TAG_NAME, _TAG_NAME)
 
 
 def header_suspicions(markers: CallMarkers) -> list[Route]:
-    """In text, any markup that belongs before a call's name."""
-    return [Route.suspecting(Marker(marker)) for marker in markers.header_markers + markers.opening_words]
+    """In text, any markup that belongs before a call's name, whole or without its last character."""
+    routes = [Route.suspecting(Marker(marker)) for marker in markers.header_markers + markers.opening_words]
+    tags = [text for text in map(text_of, markers.header_markers) if text.endswith((">", "]"))]
+    return routes + [Route.suspecting(Marker(Text(tag[:-1]))) for tag in tags if len(tag) >= _SHORTEST_CLIPPED]
 
 
 def value_suspicions(markers: CallMarkers, closers: list[Marker], beyond: Iterable[Step]) -> list[Route]:

@@ -410,7 +410,7 @@ class CallReader(MarkupReader):
         if (call.holds_markup and arguments.lacks_required) or arguments.has_garbled_key:
             call.spoil(problems.AMBIGUOUS_VALUE)
         arguments.close(complete=not call.fault)
-        self._calls.end(call)
+        self._calls.end(call, position)
 
     # The end of the output
 

@@ -33,8 +33,8 @@ class CallBuilder:
     """One call. Readers append its JSON text to `fresh`."""
 
     __slots__ = (
-        "_unmark", "complete", "fault", "fresh", "held", "holds_markup", "id", "index", "is_doubtful", "is_settled",
-        "members", "mends", "name", "sent",
+        "_unmark", "complete", "ends_at", "fault", "fresh", "held", "holds_markup", "id", "index", "is_doubtful",
+        "is_settled", "members", "mends", "name", "sent",
     )  # fmt: skip
 
     def __init__(self, unmark: Unmark) -> None:
@@ -45,6 +45,7 @@ class CallBuilder:
         self.fresh: list[str] = []
         self.fault: problems.ProblemKind | None = None  # the first thing that has made it incomplete
         self.complete = self.is_settled = False
+        self.ends_at = 0  # the position after its arguments
         self.index: int | None = None  # once a delta has announced it
         self.is_doubtful = False  # it has no opener, or its tool was not offered
         self.holds_markup = False  # in a tagged value
@@ -156,8 +157,9 @@ class Calls:
         if not call.id:
             call.id = self._id_form.fresh(call.name, len(self.all) - 1)
 
-    def end(self, call: CallBuilder) -> None:
-        """For a call whose arguments have ended."""
+    def end(self, call: CallBuilder, position: int) -> None:
+        """For a call whose arguments have ended at `position`."""
+        call.ends_at = position
         self.give_id(call)
         self.open, self.unsealed = None, call
         if call.fault:
@@ -176,7 +178,7 @@ class Calls:
             self.unsealed = None
             call.settle()
             if call.fault:
-                self.report(call.fault)
+                self.report(call.fault, call.ends_at)
 
     def claim(self, start: int, end: int) -> None:
         """Counts a range of the output as part of a call."""

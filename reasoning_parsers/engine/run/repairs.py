@@ -180,7 +180,7 @@ class Repairs:
         edit_end = edit.start + len(edit.new.rstrip())
         if not passage or passage.first.stop < edit_end or _lands_in_word(edit, passage):
             return None
-        if not self._fits_text(edited, edit, passage):
+        if not self._fits_text(window, edited, edit, passage):
             return None
         is_confirmed = self._verdict(edit, passage)
         if is_confirmed is None:
@@ -192,7 +192,7 @@ class Repairs:
         stop = max(edit.stop, passage.first.stop - (edited.end - window.end))
         return Repair(edit, passage, replace(transition, mend=mend), stop - window.start, is_confirmed)
 
-    def _fits_text(self, edited: Window, edit: Edit, passage: Passage) -> bool:
+    def _fits_text(self, window: Window, edited: Window, edit: Edit, passage: Passage) -> bool:
         """Whether what follows shows that this was the only slip. No pattern can, since a value may hold anything."""
         if edit.slip in (Slip.REPEATED, Slip.STRAY, Slip.QUOTED):
             return True
@@ -207,6 +207,10 @@ class Repairs:
             return edit.new in _OPENING_BRACKETS or not edited.text[edit_end].isalnum()
         if not passage.reads(Reading.VALUE):
             return True
+        if edit.slip is Slip.GARBLED:  # with no clear end, the tag may have run into the value
+            tag = window.text[edit.start : edit.stop]
+            if not tag.endswith(">") or tag.count(" ") > edit.new.count(" "):
+                return False
         if is_marker(edit.new):  # the value must not begin with what is left of its opener
             return self._unmark(edited.text[edited.skip_space(edit_end)]) != self._unmark(edit.new[0])
         return not edited.run(_REST_OF_TAG, edit_end).endswith(">")

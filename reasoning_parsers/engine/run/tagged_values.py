@@ -152,6 +152,6 @@ class ElementTags:
 
     def _supply_closer(self) -> None:
         self._calls.report_mend("a value's missing closer is supplied")
-        if self._has_markup:
+        if self._has_markup or any(self._trials.markers.any_marker.find_all("".join(self.text))):
             self._calls.spoil(problems.AMBIGUOUS_VALUE)
         self.reader.close(self.reader.stack[0].key)
