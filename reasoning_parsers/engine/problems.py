@@ -41,6 +41,7 @@ DRAFT = ProblemKind("quoted_call", "The call at {position} is a draft, since mor
 EXAMPLE = ProblemKind("quoted_call", "The call at {position} stands in code that more follows, and stays text.")
 UNPARSED_MARKUP = ProblemKind("unparsed_call", "The markup of a call at {position} makes no call, and stays content.")
 UNPARSED_RECORD = ProblemKind("unparsed_call", "The content is a record that calls {name!r} without a call's markup.")
+EARLY_OPENER = ProblemKind("malformed_call", "Text follows the opener at {position}. That text is content.")
 LEFTOVER_CLOSERS = ProblemKind("malformed_call", "The closers at {position} close no call, and are markup.")
 
 CUT_BEFORE_NAME = ProblemKind("truncated_call", "The output ends before a call has its name.")

@@ -83,6 +83,17 @@ class CallStates:
         entries = self._entries(None)
         return _unambiguous(s for s in entries if any(item is walk.DONE for item, _ in walk.reachable([s[1]], ())))
 
+    def nested_openers(self) -> list[tuple[Marker, Marker]]:
+        """Each opener whose next marker can also begin a call by itself, with that marker."""
+        entries = self._entries(None)
+        alone = {opener.spelling for opener in self.openers()}
+        return [
+            (outer, inner)
+            for outer, after in entries
+            for inner in _unambiguous(walk.steps([after]))
+            if isinstance(outer, Marker) and outer.spelling in alone and inner.spelling in alone
+        ]
+
     def closers(self) -> list[Marker]:
         calls = [after for item, after in walk.reachable([self._start]) if item is BEGIN]
         return _unambiguous(walk.closers(calls))

@@ -14,7 +14,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from ... import limits
-from ...grammar.expressions import Expr, holes, written
+from ...grammar.expressions import Expr, Hole, holes, written
 from ...grammar.format import Block, Format, union
 from ...grammar.literals import first_literals
 from ..shared import Shared
@@ -145,7 +145,7 @@ class Machine(Shared):
         if stage is not Stage.NOTHING:
             thoughts = reopening_thoughts(self.format, interleaved=self.interleaved)
         routes = self._openers(thoughts, self.format.answers if self.in_messages or no_content else ())
-        routes += self._call_routes(self._after_call)
+        routes += self._early_openers() + self._call_routes(self._after_call)
         if self.calls and self.parses_calls:
             routes += self._loose_routes(stage) + (self._bare_routes() if no_content and bare else [])
         return self._dialects_last(routes) + self._strays() + self._leftover_closers()
@@ -160,6 +160,16 @@ class Machine(Shared):
         if self.format.notation.bare_alone:
             self.lone_groups.update(group for route in bare for group in route.transitions)
         return bare
+
+    def _early_openers(self) -> list[Route]:
+        """Rule 30: a section's opener is markup where a line of text stands between it and a call."""
+        if not (self.calls and self.parses_calls) or self.in_messages:
+            return []
+        text = spell(Hole("WORD")) + spell(Hole("TEXT"))
+        return [
+            Route.to(TextTransition(Action.EARLY)).after(outer.spelling + peek(text + inner.spelling), outer)
+            for outer, inner in self.calls.nested_openers()
+        ]
 
     def _leftover_closers(self) -> list[Route]:
         """Rule 30: two or more closers of a call that end the output."""

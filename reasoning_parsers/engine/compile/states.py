@@ -65,6 +65,7 @@ class Action(Enum):
     NEWLINE = auto()
     KEEP_AS_TEXT = auto()  # kept as text, although it changes the state
     DANGLING = auto()  # a call's opener with only markers between it and the end of the output
+    EARLY = auto()  # the opener of a section, with text before its first call
     LEFTOVER = auto()  # closers of a call that end the output, with no call open
     LONG_NAME = auto()
 

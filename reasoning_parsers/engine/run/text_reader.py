@@ -109,6 +109,8 @@ class TextReader(MarkupReader):
             fields.reasoning_is_over = True
         if action is Action.DANGLING:
             self._calls.report_cut_off()
+        elif action is Action.EARLY:
+            self._problems.append(problems.EARLY_OPENER(start))
         elif action is Action.LEFTOVER:
             self._problems.append(problems.LEFTOVER_CLOSERS(start))
         elif action is Action.STRAY:
