@@ -19,7 +19,7 @@ def test_the_right_grammar_passes_and_leaves_no_files(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     lines = check(tmp_path, corpus="\ufeff" + CORPUS.replace("\n", "\r\n")).splitlines()
     assert lines[0] == "ok    corpus: 2 of 2 cases"
-    assert [line[:16] for line in lines[1:]] == ["ok    properties"] * 3
+    assert [line[:16] for line in lines[1:]] == ["ok    properties"] * 4
     assert sorted(path.name for path in tmp_path.iterdir()) == ["otter.corpus", "otter.grammar"]
 
 

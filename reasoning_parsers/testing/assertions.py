@@ -10,6 +10,7 @@ from ..legacy.stream import Retokenizer
 from ..message import Delta, Message, ToolCall
 from ..parser import Parser, request_format
 from ..render.input import read_arguments, read_message
+from .slips import call_markers, outcome
 
 NewParser = Callable[[], Parser | ReasoningParser]
 
@@ -128,8 +129,62 @@ def assert_promises(new_parser: NewParser, chunks: Sequence[str]) -> None:
     assert_nothing_late(new_parser, chunks)
     if isinstance(parser, Parser):
         _assert_spans(parser, text, message)
-    invalid = [call for call in message.tool_calls if call.complete and read_arguments(call.arguments) is None]
-    _equal("a complete call's arguments are no JSON object", chunks, calls=invalid, due=[])
+    assert_only_complete_calls_parse(new_parser, chunks)
+
+
+def assert_only_complete_calls_parse(new_parser: NewParser, chunks: Sequence[str]) -> None:
+    """A complete call's arguments are a JSON object, and no beginning of an incomplete call's arguments is one.
+
+    A client that runs a call as soon as its arguments parse thus never runs an incomplete one.
+
+    Args:
+        new_parser: Makes a fresh `Parser` or `ReasoningParser` each time that it is called.
+        chunks: An output, in the pieces in which it is streamed.
+    """
+    parser = new_parser()
+    if not isinstance(parser, Parser):
+        return
+    streamed = _joined_calls([*_feed(parser, chunks), parser.finish()], chunks)
+    for call, sent in zip(parser.message.tool_calls, streamed, strict=True):
+        for arguments in dict.fromkeys((call.arguments, sent.arguments)):
+            if call.complete:
+                invalid = [call] if read_arguments(arguments) is None else []
+                _equal("a complete call's arguments are no JSON object", chunks, calls=invalid, due=[])
+            else:
+                beginnings = (arguments[: n + 1] for n, character in enumerate(arguments) if character == "}")
+                parsed = [text for text in beginnings if read_arguments(text) is not None]
+                _equal("an incomplete call's arguments parse as a JSON object", chunks, parsed=parsed, due=[])
+
+
+def assert_calls_meant(new_parser: Callable[[], Parser], chunks: Sequence[str], meant: Sequence[ToolCall]) -> None:
+    """Each complete call is one that the model meant, and a problem reports any that is incomplete or lost.
+
+    Only a call that has no marker left may be lost in silence, since nothing then tells it from prose.
+
+    Args:
+        new_parser: Makes a fresh `Parser`, with the request's tools, each time that it is called.
+        chunks: An output, in the pieces in which it is streamed.
+        meant: The calls that the model meant to make. Their ids are not compared.
+    """
+    parser = new_parser()
+    _feed(parser, chunks)
+    parser.finish()
+    message = parser.message
+    result = outcome(message, meant)
+    got, due = ([(c.name, c.arguments) for c in calls if c.complete] for calls in (message.tool_calls, meant))
+    if result == "wrong":
+        _equal("a complete call is not one that the model meant", chunks, complete=got, meant=due)
+    if result == "silent" and not _has_unmarked_call(parser, message):
+        _equal("a call is lost or incomplete, and no problem says so", chunks, complete=got, meant=due)
+    assert_only_complete_calls_parse(new_parser, chunks)
+
+
+def _has_unmarked_call(parser: Parser, message: Message) -> bool:
+    """Whether what is missing may stand in the content, as text with no marker of a call."""
+    request = request_format(parser)
+    content = message.content.removeprefix(request.start().content_prefix)
+    is_marked = any(marker in content for marker in call_markers(request.format))
+    return bool(content.strip()) and not is_marked and all(call.complete for call in message.tool_calls)
 
 
 def assert_round_trip(parser: Parser, message: Message | Mapping[str, Any]) -> None:

@@ -46,6 +46,8 @@ def properties(pair: Pair, examples: int) -> Iterator[Finding]:
         new_parser = functools.partial(make, tools=output.tools)
         if output.message:
             testing.assert_round_trip(new_parser(), output.message)
+        if output.meant:
+            testing.assert_calls_meant(new_parser, output.chunks, output.meant)
         testing.assert_promises(new_parser, output.chunks)
 
     settings = hypothesis.settings(
@@ -56,7 +58,13 @@ def properties(pair: Pair, examples: int) -> Iterator[Finding]:
         report_multiple_bugs=False,
         suppress_health_check=list(hypothesis.HealthCheck),
     )
-    kinds = {"well-formed": testing.outputs, "cut-off": testing.truncated, "damaged": testing.damaged}
+    kinds = {
+        "well-formed output": testing.outputs,
+        "cut-off output": testing.truncated,
+        "damaged output": testing.damaged,
+    }
+    if request_format(make()).start().reads_calls:
+        kinds["calls with one slip"] = testing.slipped
     for kind, strategy in kinds.items():
         faults = []
         with tempfile.TemporaryDirectory() as folder:
@@ -67,7 +75,7 @@ def properties(pair: Pair, examples: int) -> Iterator[Finding]:
                 faults = str(error).split("\n")
             finally:
                 set_hypothesis_home_dir(None)
-        yield _judged(f"properties: {kind} output", faults)
+        yield _judged(f"properties: {kind}", faults)
 
 
 def against_corpus(pair: Pair, path: str | None) -> Iterator[Finding]:

@@ -3,6 +3,7 @@
 Nothing is filtered: a message is built so that its format must be able to hold it, and a refusal fails the test.
 Text is made of awkward pieces and the beginnings of the format's own markers, such as `</thi`. Where the pieces join up
 to a whole marker, its last character is replaced. An output is such a message rendered, and then perhaps damaged.
+A turn with a slip has plain values instead, so that the slip is all that can make it ambiguous.
 """
 
 from __future__ import annotations
@@ -12,12 +13,13 @@ import itertools
 import json
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from hypothesis import strategies as st
 
+from ..errors import InvalidRequestError
 from ..grammar.alternatives import must_come_first
 from ..grammar.expressions import TAGGED_VALUES, Element, Text, descend, holes, written
 from ..grammar.files import Grammar
@@ -27,6 +29,7 @@ from ..message import Message, ToolCall
 from ..parser import Parser, request_format
 from ..render.forgery import forging_part
 from ..render.input import InputCall, RenderInput
+from .slips import slips
 
 FormatLike = str | os.PathLike[str] | Grammar | Callable[..., Parser]
 Tools = list[dict[str, Any]]
@@ -52,6 +55,7 @@ _LOOKALIKES = ("1", "007", "-2.50", "true", "None", "null", '{"a": 1}', "[]")
 _NAMES = ("f", "get_weather", "files.read", "web-search2")
 _KEYS = ("a", "city", "name", "max_n2", "größe")
 _SCALARS = (0, 1, -17, 2**63, 0.5, -1.5e-9, 1e21, True, False, None)
+_PLAIN_VALUES = ("a", "two words", "f(x[0]):\n    return {}", "é", 1, -17, 0.5, True, None)
 _TYPES = {str: "string", int: "integer", float: "number", bool: "boolean", type(None): "null"}
 
 
@@ -63,11 +67,13 @@ class Output:
         chunks: The output, in the pieces in which it is streamed.
         tools: The tools of its request.
         message: What it must parse to, or None once it is cut off or damaged.
+        meant: The calls that the model meant to make, where it has made one slip in them.
     """
 
     chunks: list[str]
     tools: Tools | None = None
     message: Message | None = field(default=None, repr=False)
+    meant: Sequence[ToolCall] = ()
 
     @property
     def text(self) -> str:
@@ -145,10 +151,28 @@ def _messages(draw: st.DrawFn, ingredients: _Ingredients) -> tuple[Message, Tool
     content = "" if called and format.calls and must_come_first(format.calls) else tidy(draw(ingredients.text))
     if format.fallback and not called and not content.strip():
         content = "a"
-    calls = [ToolCall(f"call_{n}", name, json.dumps(given)) for n, (name, given) in enumerate(called.items())]
-    functions = [{"name": name, "parameters": _schema(given)} for name, given in (called or {"f": {}}).items()]
-    message = Message(reasoning=reasoning, content=ingredients.start.content_prefix + content, tool_calls=calls)
-    return message, [{"type": "function", "function": function} for function in functions]
+    content = ingredients.start.content_prefix + content
+    return Message(reasoning=reasoning, content=content, tool_calls=_calls(called)), _tools(called or {"f": {}})
+
+
+def _calls(called: dict[str, dict[str, Any]]) -> list[ToolCall]:
+    return [ToolCall(f"call_{n}", name, json.dumps(given)) for n, (name, given) in enumerate(called.items())]
+
+
+def _tools(called: dict[str, dict[str, Any]]) -> Tools:
+    functions = [{"name": name, "parameters": _schema(given)} for name, given in called.items()]
+    return [{"type": "function", "function": function} for function in functions]
+
+
+@st.composite
+def _slipped(draw: st.DrawFn, ingredients: _Ingredients) -> Output:
+    arguments = st.lists(st.tuples(st.sampled_from(_KEYS), st.sampled_from(_PLAIN_VALUES)), max_size=3).map(dict)
+    called = {name: draw(arguments) for name in draw(st.lists(st.sampled_from(_NAMES), min_size=1, max_size=3))}
+    message, tools = Message(content=ingredients.start.content_prefix, tool_calls=_calls(called)), _tools(called)
+    parser = ingredients.new(tools=tools)
+    # A call of plain words alone has nothing that can slip.
+    texts = [slip.text for slip in slips(parser, message)] or [parser.render(message)]
+    return Output(draw(chunkings(draw(st.sampled_from(texts)))), tools, meant=message.tool_calls)
 
 
 @st.composite
@@ -226,6 +250,19 @@ def damaged(grammar: FormatLike, **options: Any) -> st.SearchStrategy[Output]:
         **options: Those of `Parser`, but for `tools`, which are drawn.
     """
     return _outputs(_Ingredients(grammar, options), _damage)
+
+
+def slipped(grammar: FormatLike, **options: Any) -> st.SearchStrategy[Output]:
+    """A turn of calls with one slip: a marker or a closing bracket dropped or doubled, or a marker clipped.
+
+    Args:
+        grammar: A parser's name, a `.grammar` file, a `Grammar`, or a factory of parsers. It must read calls.
+        **options: Those of `Parser`, but for `tools`, which are drawn.
+    """
+    ingredients = _Ingredients(grammar, options)
+    if not ingredients.start.reads_calls:
+        raise InvalidRequestError("slips are made in calls, and this parser reads none", "grammar")
+    return _slipped(ingredients)
 
 
 def chunkings(text: str) -> st.SearchStrategy[list[str]]:
