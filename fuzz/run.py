@@ -2,12 +2,12 @@
 
     python fuzz/run.py grammar|engine|values [libFuzzer options, such as -max_total_time=600]
 
-An input is one byte that picks a grammar, and then text. The seeds are the built-in grammars and their corpora.
+An input is one byte that picks a grammar, and then text. The seeds are the built-in grammars, their corpora, and
+a turn of calls in each of them: with a slip, as a draft in reasoning, and quoted in code.
 """
 
 import contextlib
 import functools
-import json
 import random
 import sys
 import tempfile
@@ -16,12 +16,13 @@ from pathlib import Path
 import atheris
 
 with atheris.instrument_imports(include=["reasoning_parsers"]):
-    from reasoning_parsers import Grammar, GrammarError, Parser
+    from reasoning_parsers import Grammar, GrammarError, Message, Parser, ParserManager, ToolCall
     from reasoning_parsers.grammar.expressions import Text, descend
     from reasoning_parsers.grammar.files import built_in_files, format_of
+    from reasoning_parsers.grammar.pairs import has_calls, has_reasoning
+    from reasoning_parsers.testing import assert_only_complete_calls_parse, assert_streamed_equals_whole
     from reasoning_parsers.testing.corpus import read_corpus
-
-from reasoning_parsers.testing import assert_streamed_equals_whole
+    from reasoning_parsers.testing.slips import slips
 
 CORPORA = sorted((Path(__file__).parent.parent / "tests" / "corpus").glob("*.corpus"))
 GRAMMARS = [Grammar.load(built_in_files()[path.stem]) for path in CORPORA]
@@ -45,6 +46,22 @@ VALUES = [
     "&lt;&#65;&#x41; <![CDATA[a]]>\r\n",
     f"{NS}<item>1{NS}</item>{NS}<k>{NS}</k>",
 ]
+PARAMETERS = {
+    "tide": {"port": {"type": "string"}, "days": {"type": "integer"}, "metric": {"type": "boolean", "default": None}},
+    "save": {"path": {"type": "string"}, "tags": {"type": "array", "items": {"type": "string"}}, "meta": {}},
+    "now": {},
+}
+TOOLS = [
+    {"name": name, "parameters": {"type": "object", "properties": properties, "required": list(properties)[:1]}}
+    for name, properties in PARAMETERS.items()
+]
+CALLS = [
+    ToolCall("a", "tide", '{"port": "Cork", "days": 2}'),
+    ToolCall("b", "save", '{"path": "a.md", "tags": ["sea"], "meta": {"n": 1}}'),
+]
+SLIPS_A_GRAMMAR = 12
+QUOTED = ["Send `CALL` next.", "Like this:\n```\nCALL\n```\nShall I?", "~~~\nCALL", "CALL is one way."]
+DRAFTS = ["Maybe CALL but no.", "Look.CALL"]
 
 
 def tools_with(schema):
@@ -54,10 +71,10 @@ def tools_with(schema):
 def keep_promises(new_parser, text, rng):
     message = new_parser().parse(text)
     assert [0, *(span.end for span in message.spans)] == [*(span.start for span in message.spans), len(text)]
-    for call in message.tool_calls:
-        assert not call.complete or isinstance(json.loads(call.arguments, parse_int=len, parse_constant=int), dict)
     step = rng.choice([1, 1, 2, 3, 7, 20])
-    assert_streamed_equals_whole(new_parser, [text[n : n + step] for n in range(0, len(text), step)])
+    chunks = [text[n : n + step] for n in range(0, len(text), step)]
+    assert_streamed_equals_whole(new_parser, chunks)
+    assert_only_complete_calls_parse(new_parser, chunks)
 
 
 def grammar(choice, text, rng):
@@ -74,7 +91,7 @@ def grammar(choice, text, rng):
 
 
 def engine(choice, text, rng):
-    tools, whitespace = rng.choice([None, None, [], tools_with({})]), rng.choice(["trim", "keep"])
+    tools, whitespace = rng.choice([TOOLS] * 5 + [None, None, [], tools_with({})]), rng.choice(["trim", "keep"])
     chosen = GRAMMARS[choice % len(GRAMMARS)]
     keep_promises(functools.partial(Parser, chosen, tools=tools, whitespace=whitespace), text, rng)
 
@@ -85,9 +102,29 @@ def values(choice, text, rng):
     keep_promises(new_parser, before + text + after * (rng.random() < 0.9), rng)
 
 
+def strays(grammar):
+    """A turn of calls with a slip in it, quoted, and as a draft."""
+    parser = Parser(grammar, tools=TOOLS)
+    turn = Message(tool_calls=CALLS)
+    slipped = [slip.text for slip in slips(parser, turn)]
+    yield from random.Random(0).sample(slipped, min(len(slipped), SLIPS_A_GRAMMAR))
+    call = ParserManager.get_parser(None, grammar)(tools=TOOLS).render(Message(tool_calls=CALLS[:1]))
+    yield from (parser.render(Message(content="TEXT")).replace("TEXT", text.replace("CALL", call)) for text in QUOTED)
+    if has_reasoning(grammar):
+        frame = parser.render(Message(reasoning="TEXT", content="Which port?"))
+        yield from (frame.replace("TEXT", text.replace("CALL", call)) for text in DRAFTS)
+
+
+def engine_seeds():
+    for n, (path, grammar) in enumerate(zip(CORPORA, GRAMMARS, strict=True)):
+        yield from ((n, case.output) for case in read_corpus(path))
+        if has_calls(grammar) and grammar.tool_names:
+            yield from ((n, text) for text in strays(grammar))
+
+
 SEEDS = {
     grammar: lambda: [(0, path.read_text(encoding="utf-8")) for path in built_in_files().values()],
-    engine: lambda: [(n, case.output) for n, path in enumerate(CORPORA) for case in read_corpus(path)],
+    engine: engine_seeds,
     values: lambda: [(n, value) for n in range(len(VALUE_PLACES)) for value in VALUES],
 }
 

@@ -287,11 +287,32 @@ def test_explain_reads_without_colour_and_leaves_rich_markup_alone():
         "markup    │ </think>",
         "content   │ b",
         'tool_call │ <tool_call>{"name": "f", "arguments": {"a',
+        f"here      │ ↑ truncated_call (call 0, position {len(text)})",
         "",
         'call      │ f {"a (incomplete)',
     ]
     assert problem.startswith("problem   │ truncated_call: ")
     assert finish == "finish    │ length"
+
+
+DRAFT = '<think>Or <tool_call>{"name": "f", "arguments": {}}</tool_call>? No.</think>'
+
+
+def test_explain_breaks_a_span_where_a_problem_was_met():
+    lines = run("explain", *QWEN, text=DRAFT).stdout.splitlines()
+    assert lines[1:4] == [
+        "reasoning │ Or ",
+        "here      │ ↓ quoted_call (position 10)",
+        'reasoning │ <tool_call>{"name": "f", "arguments": {}}</tool_call>? No.',
+    ]
+
+
+@pytest.mark.parametrize("flags", [[], ["--stream"]], ids=str)
+def test_a_problem_has_its_call_and_position(flags):
+    text = DRAFT + '<tool_call>{"name": "f", "arguments": {}}</tool_call><tool_call>{"name": "g", "arguments": {'
+    problems = json.loads(run("parse", *QWEN, *flags, text=text).stdout.splitlines()[-1])["problems"]
+    places = [(problem["code"], problem["call"], problem["position"]) for problem in problems]
+    assert places == [("quoted_call", None, 10), ("truncated_call", 1, len(text))]
 
 
 def test_list_shows_names_kinds_and_families():

@@ -42,6 +42,13 @@ def test_a_broken_promise_is_shown_on_the_smallest_example(monkeypatch):
     assert [line.strip() for line in lines[at + 1 : at + 3]] == ["the stream differs from the whole", "deltas: ['a']"]
 
 
+def test_a_parser_that_loses_calls_fails_on_slips(monkeypatch):
+    message = Parser.message.fget
+    monkeypatch.setattr(Parser, "message", property(lambda self: message(self).model_copy(update={"tool_calls": []})))
+    lines = run("check", "hermes", "--examples", 20, status=1).stdout.splitlines()
+    assert "FAIL  properties: calls with one slip" in lines
+
+
 def test_text_from_a_corpus_cannot_drive_the_terminal(tmp_path):
     output = check(tmp_path, corpus="=== \x1b[2J\n---\n\x1b[31m\u202e\n---\n", status=1)
     assert "\\u001b[2J" in output

@@ -50,7 +50,7 @@ def page_tests(folder, my_parser):
 
 def test_every_example_passes(tmp_path):
     tests = page_tests(tmp_path, Finishing)
-    assert tests.keys() >= {"test_promises", "test_my_parser"}
+    assert tests.keys() >= {"test_promises", "test_slips", "test_my_parser"}
     for test in tests.values():
         test()
 

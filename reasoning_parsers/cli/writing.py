@@ -30,7 +30,10 @@ def json_text(value: Any, indent: int | None = None) -> str:
 
 
 def ending(message: Message) -> dict[str, Any]:
-    problems = [{"code": problem.code, "message": problem.message} for problem in message.problems]
+    problems = [
+        {"code": problem.code, "message": problem.message, "call": problem.call, "position": problem.position}
+        for problem in message.problems
+    ]
     return {"finish_reason": message.finish_reason, "problems": problems}
 
 
