@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -159,7 +160,8 @@ def assert_only_complete_calls_parse(new_parser: NewParser, chunks: Sequence[str
 def assert_calls_meant(new_parser: Callable[[], Parser], chunks: Sequence[str], meant: Sequence[ToolCall]) -> None:
     """Each complete call is one that the model meant, and a problem reports any that is incomplete or lost.
 
-    Only a call that has no marker left may be lost in silence, since nothing then tells it from prose.
+    A call may become content in silence only where too little is left to tell it from prose: neither two markers
+    with text between them, nor a marker and its tool's name.
 
     Args:
         new_parser: Makes a fresh `Parser`, with the request's tools, each time that it is called.
@@ -174,17 +176,21 @@ def assert_calls_meant(new_parser: Callable[[], Parser], chunks: Sequence[str], 
     got, due = ([(c.name, c.arguments) for c in calls if c.complete] for calls in (message.tool_calls, meant))
     if result == "wrong":
         _equal("a complete call is not one that the model meant", chunks, complete=got, meant=due)
-    if result == "silent" and not _has_unmarked_call(parser, message):
+    if result == "silent" and not _may_be_prose(parser, message, meant):
         _equal("a call is lost or incomplete, and no problem says so", chunks, complete=got, meant=due)
     assert_only_complete_calls_parse(new_parser, chunks)
 
 
-def _has_unmarked_call(parser: Parser, message: Message) -> bool:
-    """Whether what is missing may stand in the content, as text with no marker of a call."""
+def _may_be_prose(parser: Parser, message: Message, meant: Sequence[ToolCall]) -> bool:
+    """Whether what is missing may stand in the content, with too little markup for promise 27 to report it."""
     request = request_format(parser)
     content = message.content.removeprefix(request.start().content_prefix)
-    is_marked = any(marker in content for marker in call_markers(request.format))
-    return bool(content.strip()) and not is_marked and all(call.complete for call in message.tool_calls)
+    if not content.strip() or not all(call.complete for call in message.tool_calls):
+        return False
+    markers = sorted(call_markers(request.format), key=len, reverse=True)
+    pieces = re.split("|".join(map(re.escape, markers)), content) if markers else [content]
+    names_a_tool = any(call.name in re.findall(r"[\w.-]+", piece) for call in meant for piece in pieces)
+    return len(pieces) == 1 or not (names_a_tool or "".join(pieces[1:-1]).strip())
 
 
 def assert_round_trip(parser: Parser, message: Message | Mapping[str, Any]) -> None:

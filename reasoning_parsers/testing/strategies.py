@@ -160,7 +160,9 @@ def _calls(called: dict[str, dict[str, Any]]) -> list[ToolCall]:
 
 
 def _tools(called: dict[str, dict[str, Any]]) -> Tools:
-    functions = [{"name": name, "parameters": _schema(given)} for name, given in called.items()]
+    functions = [
+        {"name": name, "parameters": _schema(given) | {"required": [*given]}} for name, given in called.items()
+    ]
     return [{"type": "function", "function": function} for function in functions]
 
 
