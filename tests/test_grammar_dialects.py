@@ -1,8 +1,8 @@
 """Dialects: their syntax, their inheritance, and that what is marked is what no template writes."""
 
 import pytest
-
 from conformance.runner import load_cases, message_faults, new_parser
+
 from reasoning_parsers import Grammar, GrammarError, Parser, ParserManager, registry
 from reasoning_parsers.grammar.ids import IdForm
 from reasoning_parsers.grammar.pairs import Pair
