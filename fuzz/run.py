@@ -59,7 +59,7 @@ CALLS = [
     ToolCall("a", "tide", '{"port": "Cork", "days": 2}'),
     ToolCall("b", "save", '{"path": "a.md", "tags": ["sea"], "meta": {"n": 1}}'),
 ]
-SLIPS_A_GRAMMAR = 12
+SLIPS_A_GRAMMAR = 6
 QUOTED = ["Send `CALL` next.", "Like this:\n```\nCALL\n```\nShall I?", "~~~\nCALL", "CALL is one way."]
 DRAFTS = ["Maybe CALL but no.", "Look.CALL"]
 

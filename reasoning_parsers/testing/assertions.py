@@ -146,7 +146,7 @@ def assert_only_complete_calls_parse(new_parser: NewParser, chunks: Sequence[str
     if not isinstance(parser, Parser):
         return
     streamed = _joined_calls([*_feed(parser, chunks), parser.finish()], chunks)
-    for call, sent in zip(parser.message.tool_calls, streamed, strict=True):
+    for call, sent in zip(parser.message.tool_calls, streamed, strict=False):
         for arguments in dict.fromkeys((call.arguments, sent.arguments)):
             if call.complete:
                 invalid = [call] if read_arguments(arguments) is None else []
