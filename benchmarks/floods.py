@@ -18,6 +18,8 @@ TAGS = "<tool_call>\n<function=f>\n"
 NS = "]<]minimax[>["
 TREE = f'{NS}<tool_call>{NS}<invoke name="f">{NS}<v>'
 FINAL = "<|start|>assistant<|channel|>final<|message|>"
+CALL = HERMES + "{}}</tool_call>"
+EXAMPLE = TAGS + "<parameter=s>x</parameter></function></tool_call>"
 
 # (parser, title): what comes first, what repeats, what comes last
 FLOODS = {
@@ -28,6 +30,28 @@ FLOODS = {
     ("qwen3", "stray closers"): ("x", "</think>", "x"),
     ("qwen3", "end tokens"): ("x", "<|im_end|>\n", ""),
     ("qwen3", "call openers"): ("<think>", "<tool_call>", "x"),
+    ("qwen3", "drafts"): ("<think>x", CALL + " no ", "</think>x"),
+    ("qwen3", "calls that prove drafts"): ("<think>x", CALL, " no"),
+    ("qwen3", "unfinished drafts"): ("<think>x", HERMES + '{"s": "x ', "</think>x"),
+    ("qwen3", "drafts with no name"): ("<think>x", '<tool_call>{"a": "', "</think>x"),
+    ("qwen3", "a long draft"): ("<think>x" + HERMES + '{"s": "', "a ", '"}}</tool_call> no'),
+    ("qwen3", "whitespace after a draft"): ("<think>x" + CALL, " \n", "no"),
+    ("qwen3", "mentions"): ("<think>x", "<tool_call> tags ", "</think>x"),
+    ("qwen3", "quoted closers"): ("<think>x", "`</think>` ", "</think>x"),
+    ("qwen3", "closers after backticks"): ("x", "`</think> ", "x"),
+    ("qwen3_5", "drafts nested in a value"): ("x" + TAGS + "<parameter=s>", EXAMPLE, "</think>x"),
+    ("qwen3_5", "unfinished drafts"): ("x", TAGS + "<parameter=s>x ", "</think>x"),
+    ("hermes", "backticks"): ("x", "`", CALL + "x"),
+    ("hermes", "spans"): ("x", "`a` ``b ", CALL + "x"),
+    ("hermes", "indentation"): ("`\n", " >", CALL + "x"),
+    ("hermes", "fences"): ("", "```\n~~~\n", CALL + "x"),
+    ("hermes", "examples in fences"): ("", f"```\n{CALL}\n```\n", "x"),
+    ("hermes", "examples in one fence"): ("```\n", CALL + "x\n", "```"),
+    ("hermes", "unfinished examples"): ("", "`" + HERMES + '{"s": "x` ', "x"),
+    ("hermes", "mentions in code"): ("", "`<tool_call>` ", "x"),
+    ("hermes", "markers with no text between"): ("x", "</tool_call> ", "f"),
+    ("hermes", "whitespace before a record"): ("", " \n", '<a> {"name": "f"}'),
+    ("hermes", "closers after a call"): (CALL, "</tool_call>", "x"),
     ("hermes", "whitespace after an opener"): ("<tool_call>", " \n", '{"name": "f"}'),
     ("hermes", "an endless name"): ('<tool_call>{"name": "', "a", '"}'),
     ("hermes", "an endless key"): (HERMES + '{"', "a", '": 1}}'),
@@ -50,6 +74,12 @@ FLOODS = {
     ("qwen3_coder", "an endless number"): (TAGS + "<parameter=v>", "1", "</parameter></function>"),
     ("qwen3_coder", "deep ["): (TAGS + "<parameter=v>", "[", "</parameter></function>"),
     ("qwen3_coder", "parameters"): (TAGS, "<parameter=v>1</parameter>", "</function>"),
+    ("qwen3_coder", "closers after an answer"): ("x", "</function>\n", ""),
+    ("qwen3_coder", "closers after a call"): (EXAMPLE, "</parameter></function>", ""),
+    ("qwen3_coder", "repeated closers of a value"): (TAGS + "<parameter=s>x", "</parameter>", "</function>"),
+    ("qwen3_coder", "examples in a value"): (TAGS + "<parameter=s>", EXAMPLE, "</parameter></function>"),
+    ("qwen3_coder", "unclosed examples in a value"): (TAGS + "<parameter=s>", TAGS + "<parameter=s>x", EXAMPLE),
+    ("qwen3_coder", "unfinished examples"): ("", f"```\n{TAGS}<parameter=s>x\n```\n", "x"),
     ("glm47", "an endless name"): ("</think><tool_call>", "a", "</tool_call>"),
     ("kimi_k2", "calls in a section"): (
         "<|tool_calls_section_begin|>",

@@ -272,6 +272,12 @@ def request_format(parser: Parser) -> RequestFormat:
     return parser._turn
 
 
+def before_tool_stage(parser: Parser) -> Parser:
+    """For the rest of the package: tells a new parser that another reads its content's calls, so it keeps drafts."""
+    parser._turn.options = parser._turn.options._replace(has_tool_stage=True)
+    return parser
+
+
 def _check_prompt_ids(prompt: Any, tokenizer: Any) -> None:
     if (
         not hasattr(prompt, "__getitem__")

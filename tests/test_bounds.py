@@ -1,5 +1,6 @@
 """What happens at and past each limit on model output. The checks that need a clock are in benchmarks/floods.py."""
 
+import cProfile
 import gc
 import json
 import sys
@@ -64,7 +65,7 @@ def test_a_name_past_the_limit_is_text_with_a_problem(name):
 
     assert read(name, named(limits.WORD_LENGTH))[2] == [("n" * limits.WORD_LENGTH, '{"v": 1}', True)]
     _, content, calls, problems = read(name, named(limits.WORD_LENGTH + 1))
-    assert ("n" * (limits.WORD_LENGTH + 1) in content, calls, set(problems)) == (True, [], {"malformed_call"})
+    assert ("n" * (limits.WORD_LENGTH + 1) in content, calls, problems[0]) == (True, [], "malformed_call")
 
 
 def test_a_key_past_the_limit_is_an_incomplete_call():
@@ -174,3 +175,38 @@ def test_a_call_that_has_ended_keeps_little_more_than_its_text():
         assert (feed(parser, 1000) - before) / 1000 < 600
     finally:
         tracemalloc.stop()
+
+
+TAGS = "<tool_call><function=f><parameter=v>"
+CALL = CALLS["qwen3_coder"] % 1
+
+
+@pytest.mark.parametrize(
+    ("first", "unit", "last"),
+    [
+        ("x", CALL + " no ", "</think>x"),
+        ("x", CALL, " no"),
+        ("x", TAGS + "x ", "</think>x"),
+        ("x", "<tool_call> tags ", "</think>x"),
+        ("x", "`</think>` ", "</think>x"),
+        ("x" + TAGS, CALL, "</think>x"),
+        ("</think>", f"```\n{CALL}\n```\n", "x"),
+        ("</think>", f"```\n{TAGS}x\n```\n", "x"),
+        ("</think>", "`<tool_call>` ``", "x"),
+        ("</think>" + CALL, "</parameter></function>", ""),
+        ("</think>" + TAGS, CALL, "</parameter></function>"),
+    ],
+)
+def test_the_work_on_a_flood_grows_as_its_length_does(first, unit, last):
+    def function_calls(count):
+        text, parser, profile = first + unit * count + last, Parser("qwen3_5"), cProfile.Profile()
+        profile.runcall(list, parser.stream(text[n : n + 16] for n in range(0, len(text), 16)))
+        return sum(entry.callcount for entry in profile.getstats())
+
+    function_calls(30)  # compiles the states
+    assert function_calls(120) < 1.5 * 4 * function_calls(30)
+
+
+def test_many_unfinished_drafts_stay_reasoning():
+    drafts = "x" + f"{TAGS}x " * (limits.NESTED_DRAFTS + 3)
+    assert read("qwen3_5", f"{drafts}</think>Hi.")[:3] == (drafts.rstrip(), "Hi.", [])

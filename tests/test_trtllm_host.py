@@ -102,6 +102,8 @@ ONE_CALL = [("f", '{"a": "1"}')]
     [
         (QWEN, None, f"<think>\nHm.\n</think>\n\nOne.\n{CALL}\n{CALL}", ("Hm.", "One.", ONE_CALL * 2)),
         (QWEN, None, f"<think>Hm.\n{CALL}", ("Hm.", "", ONE_CALL)),
+        (QWEN, None, f"<think>Maybe {CALL} but no.</think>Which?", (f"Maybe {CALL} but no.", "Which?", [])),
+        (QWEN, None, f"<think>Hm.</think>Like `{CALL}`.", ("Hm.", f"Like `{CALL}`.", [])),
         (QWEN, None, "<think>Hm.</think>Use <tool_call> if a <", ("Hm.", "Use <tool_call> if a <", [])),
         (QWEN, None, '<tool_call>{"name": "f", "arguments":', ("", "", [("f", "{")])),
         (("rp_qwen3_5", "rp_hermes"), {"enable_thinking": False}, "Four.", ("", "Four.", [])),

@@ -23,7 +23,7 @@ from sglang.srt.parser import reasoning_parser
 from sglang.srt.runtime_context import get_serving
 
 from reasoning_parsers import DelegatingParser, InvalidRequestError, Parser
-from reasoning_parsers.parser import request_format
+from reasoning_parsers.parser import before_tool_stage, request_format
 
 from .. import shared
 from ..shared import Segment, read_chunk, read_end, read_whole
@@ -98,6 +98,8 @@ class ReasoningDetector(reasoning_parser.BaseReasoningFormatDetector):
             prompt=prompt or None,
             chat_template_kwargs=getattr(request, "chat_template_kwargs", None),
         )
+        if self._tool_detector_follows and not self._tool_name:
+            before_tool_stage(self._parser)
         self.think_start_token = self._parser.reasoning_start_str or ""
         self.think_end_token = self._parser.reasoning_end_str or ""
 

@@ -9,6 +9,7 @@ from tensorrt_llm.serve.tool_parser import core_types
 from tensorrt_llm.serve.tool_parser.base_tool_parser import BaseToolParser
 
 from reasoning_parsers import Delta, InvalidRequestError, Message, Parser, ToolCall
+from reasoning_parsers.parser import before_tool_stage
 
 from .. import shared
 from ..shared import Segment, read_chunk, read_end, read_whole
@@ -28,7 +29,8 @@ class ReasoningStage(reasoning_parser.BaseReasoningParser):
 
     def __init__(self, *, name: str, chat_template_kwargs: dict[str, Any] | None = None) -> None:
         super().__init__(chat_template_kwargs=chat_template_kwargs)
-        self._parser = shared.parser_factory(name, None)(chat_template_kwargs=chat_template_kwargs)
+        # TensorRT-LLM does not say whether a tool parser follows.
+        self._parser = before_tool_stage(shared.parser_factory(name, None)(chat_template_kwargs=chat_template_kwargs))
 
     def parse(self, text: str) -> Any:
         """Splits `text`, a whole output."""

@@ -42,9 +42,19 @@ def wrap_get_parser(unify: Callable[[Any], Any]) -> None:
                 _ = slot.make(tokenizer).needs_special_tokens
         if ours and ours == filled:
             return unify(composed)
-        return composed
+        return _telling_last_step(composed) if is_ours(slots[0]) else composed
 
     ParserManager.get_parser = staticmethod(get_parser)
+
+
+def _telling_last_step(composed: Any) -> Any:
+    """A subclass that tells our reasoning slot which delta is the last: only then does a call in reasoning count."""
+
+    def parse_delta(self: Any, *args: Any, finished: bool, **kwargs: Any) -> Any:
+        self.reasoning_parser.is_last_step = finished
+        return composed.parse_delta(self, *args, finished=finished, **kwargs)
+
+    return type(composed.__name__, (composed,), {"parse_delta": parse_delta})
 
 
 @functools.cache

@@ -22,6 +22,7 @@ from vllm.tool_parsers.tool_strict_level import ToolStrictLevel
 from xgrammar import StructuralTag
 
 from reasoning_parsers import InvalidRequestError, Parser
+from reasoning_parsers.parser import before_tool_stage
 
 from .. import shared
 from .request_parser import RequestParser, bad_request, to_vllm
@@ -59,13 +60,19 @@ class ReasoningSlot(ReasoningParser):
     """
 
     engine_based_streaming = True  # vLLM then passes deltas alone, and calls finish_streaming
+    is_last_step = False  # set by `patches`
     make: Callable[..., Parser]
 
     def __init__(self, tokenizer: Any, *args: Any, **kwargs: Any) -> None:
         super().__init__(tokenizer, *args, **kwargs)
-        self.request_parser = RequestParser(self.make, tokenizer, kwargs.get("chat_template_kwargs"))
+        self.request_parser = RequestParser(self._first_stage, tokenizer, kwargs.get("chat_template_kwargs"))
         self._streamed_ids: list[int] = []
         self._content_has_begun = False
+
+    @classmethod
+    def _first_stage(cls, *terms: Any) -> Parser:
+        """This slot parses only where a tool parser of vLLM's own follows it."""
+        return before_tool_stage(cls.make(*terms))
 
     @functools.cached_property
     def _gate(self) -> Parser:
@@ -143,6 +150,8 @@ class ReasoningSlot(ReasoningParser):
         """What `delta_text` and `delta_token_ids` add. The other arguments are not read."""
         self._streamed_ids += delta_token_ids
         delta = self.request_parser.feed(delta_text, delta_token_ids)
+        if self.is_last_step:  # vLLM's own last flush would not pass a call that was held back on to the tool slot
+            delta = shared.joined([delta, self.request_parser.finish()])
         if delta.content:
             self._content_has_begun = True
         return to_vllm(delta)

@@ -95,6 +95,7 @@ class DelegatingParser(Parser):
             raise plugin_error(given, "__init__", error) from error
         if isinstance(legacy, GrammarReasoningParser):
             legacy._terms = self._engine_terms | kwargs | legacy._terms
+            legacy._has_tool_stage = self._turn.format.parses_calls
         return legacy
 
     def _is_hand_written(self, method: str) -> bool:

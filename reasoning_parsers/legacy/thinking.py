@@ -18,7 +18,7 @@ from typing import Any
 
 from ..grammar.files import Grammar
 from ..message import Delta, ReasoningEnd
-from ..parser import Parser
+from ..parser import Parser, before_tool_stage
 from ..selection import Selection, select
 from .interface import DeltaMessage, ReasoningParser, is_fast
 
@@ -43,6 +43,7 @@ class GrammarReasoningParser(ReasoningParser):
     def __init__(self, tokenizer: Any, *args: Any, **kwargs: Any) -> None:
         super().__init__(tokenizer, *args, **kwargs)
         self._terms = {name: kwargs[name] for name in _TERMS if name in kwargs}
+        self._has_tool_stage = False  # in a `DelegatingParser` that has a tool grammar
         self._last_request: Any = None  # the last request adjusted: the streaming method is given none
         self._stream: Parser | None = None
         self._characters_seen = self._ids_seen = 0
@@ -64,7 +65,8 @@ class GrammarReasoningParser(ReasoningParser):
         terms = self._terms
         if isinstance(kwargs := getattr(request, "chat_template_kwargs", None), Mapping):
             terms = {**terms, "chat_template_kwargs": {**(terms.get("chat_template_kwargs") or {}), **kwargs}}
-        return Parser(self._selection, self.model_tokenizer, whitespace="keep", **terms)
+        parser = Parser(self._selection, self.model_tokenizer, whitespace="keep", **terms)
+        return before_tool_stage(parser) if self._has_tool_stage else parser
 
     def adjust_request(self, request: Any) -> Any:
         """Makes `request` keep special tokens where markers need that. Its `chat_template_kwargs` hold from now on."""

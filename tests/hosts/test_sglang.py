@@ -69,6 +69,13 @@ def test_other_pairs(names):
         assert essence(result) == ("Hm.", "One.", [])
 
 
+@pytest.mark.parametrize("tool", ["qwen", "rp_hermes"])
+def test_a_call_in_reasoning_reaches_the_tool_detector_only_if_it_ends_the_turn(tool):
+    stages, draft = Stages("rp_qwen3", tool, tokenizer=smollm3(), tools=[WEATHER]), f"Maybe {call('Rome')} but no."
+    for result in stages.every_way(f"<think>{draft}\n{call('Oslo')}"):
+        assert essence(result) == (draft, "", [("weather", {"city": "Oslo"})])
+
+
 @pytest.mark.parametrize("reasoning", ["rp_qwen3", None])
 def test_text_and_calls_of_one_chunk_keep_their_order(reasoning):
     events = Stages(reasoning, "rp_hermes", tools=[WEATHER]).events([f"One.{call('Oslo')}Two.{call('Rome')}Three."])

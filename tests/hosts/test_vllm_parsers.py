@@ -88,6 +88,13 @@ def test_our_reasoning_hands_a_call_and_its_ids_to_vllms_tool_parser(prompt):
         assert essence(result) == ("Hm.", "", [("weather", {"city": "Oslo"})])
 
 
+@pytest.mark.parametrize("tool", ["hermes", "rp_hermes"])
+def test_a_draft_does_not_reach_the_tool_parser(tool):
+    draft = f"Maybe {call('Rome')} but no."
+    for result in Chat("rp_qwen3", tool, tools=WEATHER).every_way(encode(f"<think>{draft}</think>{call('Oslo')}")):
+        assert essence(result) == (draft, "", [("weather", {"city": "Oslo"})])
+
+
 @pytest.mark.parametrize(
     ("names", "output", "expected"),
     [

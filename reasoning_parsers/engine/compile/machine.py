@@ -33,6 +33,7 @@ class Options(NamedTuple):
     calls_allowed: bool = True
     tools_known: bool = False
     interleaved: bool | None = None
+    has_tool_stage: bool = False  # another parser reads the calls in the content
 
 
 class Machine(Shared):

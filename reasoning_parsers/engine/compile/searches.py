@@ -11,6 +11,7 @@ from ...grammar.literals import first_literals
 from ..shared import Shared
 from .call_states import CallStates
 from .patterns import Marker, either, searching, spell
+from .states import Action, Route, Transitions
 
 
 class MarkerSearches(Shared):
@@ -35,6 +36,20 @@ class MarkerSearches(Shared):
     @cached_property
     def any_call_marker(self) -> re.Pattern[str]:
         return _finding(self._calls.markers.markers)
+
+    @cached_property
+    def has_last_closer(self) -> bool:
+        return bool(self._calls.last_closers())
+
+    @cached_property
+    def outline(self) -> Transitions:
+        """At a call's opener, at its last closer and at a closer of reasoning, each with an action of its own."""
+        markers = {
+            Action.KEEP_AS_TEXT: self._calls.openers(),
+            Action.MARKUP: self._calls.last_closers(),
+            Action.SWITCH: self._reasoning_closers,
+        }
+        return Transitions([Route.by(marker, action) for action, kind in markers.items() for marker in kind])
 
 
 def _finding(exprs: Iterable[Expr]) -> re.Pattern[str]:

@@ -31,6 +31,7 @@ from .calls import Calls
 from .code import Code, FieldCode
 from .fields import Field, Fields
 from .markup_reader import TAKEN, WAITING, Attempt
+from .outline import Outline
 from .probe import Probe, ProbedCall
 from .text_reader import TextReader
 
@@ -41,7 +42,7 @@ _FIRST_PIECE = 128  # of the output that a probe is given at once. Most stop ear
 class HeldCall:
     """A call in doubt. If it is neither a draft nor in code, it must be the whole content."""
 
-    probe: Probe
+    probe: Probe | Outline
     may_be_draft: bool
     code: Code | None
 
@@ -98,8 +99,14 @@ class QuotingReader(TextReader):
         if isinstance(transition, CallTransition):
             if transition.begins and self.buffer.position >= self._cleared_until and self._doubts(found):
                 return False
-        elif isinstance(transition, TextTransition) and self._ends_code(transition):
-            self.code_in(self._fields.open).end()
+        elif isinstance(transition, TextTransition):
+            if transition.action is Action.LEFTOVER and self._has_unread_call():
+                return False
+            if self._may_pass_on_draft(transition):
+                self._hold(HeldCall(Outline(self._machine, self.buffer), may_be_draft=True, code=None))
+                return False
+            if self._ends_code(transition):
+                self.code_in(self._fields.open).end()
         return super().take(transition, found, stop)
 
     def _ends_code(self, transition: TextTransition) -> bool:
@@ -107,6 +114,13 @@ class QuotingReader(TextReader):
         return transition.action is Action.SWITCH and (self._fields.state.reasoning or self._machine.in_messages)
 
     # Closers
+
+    def _has_unread_call(self) -> bool:
+        """Closers are not left over where the field holds the start of a call that could not be read."""
+        assert self._machine.calls
+        prose, closer = self.code_in(self._fields.open).prose(), self._machine.calls.markers.any_closer
+        markers = self._machine.searches.any_call_marker.finditer(prose)
+        return any(not closer.whole(prose, found.start()) for found in markers)
 
     def _quote_closer(self, transitions: Transitions, found: Any) -> Attempt | None:
         """A closer of reasoning that is the whole of a code span is text. None where this is not one."""
@@ -141,11 +155,22 @@ class QuotingReader(TextReader):
             self._nested = 0
         if self._nested < limits.NESTED_DRAFTS:
             probe = Probe(machine, self._calls.tools, buffer, fields, allows_closer=code is None)
-            self.held = HeldCall(probe, may_be_draft, code)
-            buffer.set_checkpoint(buffer.index)
+            self._hold(HeldCall(probe, may_be_draft, code))
         else:
             self._report(may_be_draft)
         return True
+
+    def _may_pass_on_draft(self, transition: TextTransition) -> bool:
+        """Whether this opener would end reasoning, and send a call that is in doubt on to a tool stage."""
+        machine, fields = self._machine, self._fields
+        if not machine.options.has_tool_stage or machine.in_messages or self.buffer.position < self._cleared_until:
+            return False
+        opens_call = transition.action is Action.KEEP_AS_TEXT and transition.target is machine.content
+        return opens_call and fields.state.reasoning and fields.reasoning.visible
+
+    def _hold(self, held: HeldCall) -> None:
+        self.held = held
+        self.buffer.set_checkpoint(self.buffer.index)
 
     def give_back(self) -> bool:
         """At the end of the output, settles the call that is held. True if there is text to read again."""
@@ -163,11 +188,17 @@ class QuotingReader(TextReader):
     def _settle(self, held: HeldCall) -> None:
         buffer, probe = self.buffer, held.probe
         self.release(probe.start)
+        if isinstance(probe, Outline):
+            if probe.stopped:
+                self._write(probe.end - buffer.base)
+            else:
+                self._cleared_until = sys.maxsize
+            return
         if not probe.has_call:
             self._cleared_until = probe.start + 1
             self._note_reach(probe)
             return
-        cut = self._overrun_closer(held)
+        cut = self._overrun_closer(probe, held.code)
         if cut is None and not probe.stopped:
             self._cleared_until = sys.maxsize
             return
@@ -190,13 +221,13 @@ class QuotingReader(TextReader):
             self._reach = max(self._reach, probe.reach)
             self._nested += 1
 
-    def _overrun_closer(self, held: HeldCall) -> int | None:
+    def _overrun_closer(self, probe: Probe, code: Code | None) -> int | None:
         """The index of the first closer, of reasoning or of the code, that an unfinished call has run over."""
-        for call in held.probe.calls():
+        for call in probe.calls():
             start, stop = max(call.start - self.buffer.base, self.buffer.index + 1), call.end - self.buffer.base
             found = [self._reasoning_closer(start, stop)] if self._fields.state.reasoning else []
-            if held.code:
-                found.append(held.code.end_in(self.buffer.text, start, stop))
+            if code:
+                found.append(code.end_in(self.buffer.text, start, stop))
             closers = [index for index in found if index is not None]
             if closers and (not call.complete or self._ends_as_another(call, max(closers))):
                 return min(closers)
