@@ -14,6 +14,7 @@ from toy_tokenizers import byte_level
 from reasoning_parsers import Grammar, InvalidRequestError, Parser, ParserManager, registry
 from reasoning_parsers.grammar.expressions import written
 from reasoning_parsers.grammar.files import built_in_files, format_of
+from reasoning_parsers.grammar.literals import all_literals
 
 MODELS_PAGE = runpy.run_path(str(Path(__file__).parent.parent / "docs" / "make_models.py"))
 FAMILIES = {grammar.name: grammar for grammar in map(registry.built_in, built_in_files()) if grammar.tool_names}
@@ -45,7 +46,7 @@ def as_regex(tag):
 
 def json_regex(schema):
     if schema["type"] != "object":
-        return {"string": '"[^"]*"', "integer": "[0-9]+"}[schema["type"]]
+        return {"string": r'"[^"\\\n]*"', "integer": "[0-9]+"}[schema["type"]]
     assert schema["required"] == list(schema["properties"]) and schema["additionalProperties"] is False
     return r"\{" + ", ?".join(f'"{key}": ?{json_regex(value)}' for key, value in schema["properties"].items()) + r"\}"
 
@@ -71,6 +72,22 @@ def test_every_tool_family_allows_a_valid_call_and_no_other(family):
     assert allowed.fullmatch(valid), valid
     for wrong in (valid.replace("forecast", "other"), valid.replace("73519", "many"), call(city="Oslo"), "Hello."):
         assert not allowed.fullmatch(wrong), wrong
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_no_marker_that_a_raw_string_may_hold_reads_as_a_slip(family):
+    format = format_of(FAMILIES[family], {})
+    after_reasoning = written(format.thoughts[0].closer) if format.start.inside else None
+    properties = {"a": {"type": "string"}, "b": {"type": "string"}}
+    tools = [{"name": "f", "parameters": {"properties": properties, "required": list(properties)}}]
+    parser = Parser(FAMILIES[family], tools=tools, tool_choice="required", prompt=after_reasoning)
+    allowed = re.compile(as_regex(json.loads(parser.tool_constraint("xgrammar").structural_tag)["format"]))
+    valid = parser.render({"tool_calls": [{"name": "f", "arguments": {"a": "FIRST", "b": "LAST"}}]})
+    values = ["</a>", "</b>", "```", *sorted(all_literals([format.calls]))]
+    texts = [valid.replace(place, value) for value in values for place in ("FIRST", "LAST")]
+    for text in (valid, *filter(allowed.fullmatch, texts)):
+        message = parser.parse(text)
+        assert ([call.complete for call in message.tool_calls], message.problems) == ([True], []), text
 
 
 def test_the_models_page_marks_a_family_that_is_not():

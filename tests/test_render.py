@@ -174,6 +174,8 @@ def test_a_schema_lets_a_string_look_like_a_number():
 
 
 ONE_CALL = Grammar('calls = ^ call\ncall = {"name": NAME, "arguments": ARGS}')
+EXAMPLE = '<tool_call>{"name": "g", "arguments": {}}</tool_call>'
+TWO_STRINGS = [{"name": "f", "parameters": {"properties": {"s": {"type": "string"}, "t": {"type": "string"}}}}]
 
 
 @pytest.mark.parametrize(
@@ -186,6 +188,11 @@ ONE_CALL = Grammar('calls = ^ call\ncall = {"name": NAME, "arguments": ARGS}')
         (ONE_CALL, {}, TWO_CALLS, "together in one turn"),
         ("qwen3_coder", {}, calling({"n": 1, "s": "1"}), "'s' of 'f', '\"1\"', would read back as '1'"),
         ("qwen3_coder", {}, calling({"s": "</parameter></function>"}), "would end it"),
+        ("qwen3_coder", {}, calling({"s": "make docs\n</parameter>"}), "read as a slip"),
+        ("glm47", {}, calling({"s": "<arg_value>a"}), "read as a slip"),
+        ("qwen3_coder", {"tools": TWO_STRINGS}, calling({"s": "a\n<parameter=t>\nb"}), "read as a slip"),
+        ("hermes", {}, {"content": f"```\n{EXAMPLE}", **calling({})}, "its content holds markup"),
+        ("qwen3", {}, {"reasoning": f"Maybe {EXAMPLE}"}, "its reasoning holds markup"),
         ("gemma4", {}, calling({"s": '<|"|>'}), "would end it"),
         ("qwen3_coder", {}, calling({}, name="a>b"), "cannot call 'a>b'"),
         ("qwen3", {}, {"reasoning": "a</think>b"}, "its reasoning holds markup"),
@@ -211,6 +218,13 @@ ONE_CALL = Grammar('calls = ^ call\ncall = {"name": NAME, "arguments": ARGS}')
 def test_refuses_with_the_cause(grammar, options, message, cause):
     with pytest.raises(InvalidRequestError, match=re.escape(cause)):
         render(grammar, message, **options)
+
+
+def test_a_draft_and_an_example_stay_text_beside_a_call():
+    message = {"reasoning": f"Maybe {EXAMPLE} but no.", "content": f"```\n{EXAMPLE}\n```\nAn open `", **calling({})}
+    read = Parser("qwen3").parse(render("qwen3", message))
+    assert (read.reasoning, read.content) == (message["reasoning"], message["content"])
+    assert [(found.name, found.complete) for found in read.tool_calls] == [("f", True)]
 
 
 def test_converts_between_families_and_leaves_the_stream_alone():

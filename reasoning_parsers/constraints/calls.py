@@ -27,11 +27,13 @@ class CallConstraint:
         notation: The format's settings for ids and values.
         name: The tool's name.
         parameters: The tool's schema.
+        markers: The markers of the format's calls.
     """
 
     notation: Notation
     name: str
     parameters: Parameters
+    markers: tuple[str, ...]
 
     def keys(self) -> list[str]:
         """The keys that an argument may have, as far as the schema names them."""
@@ -40,7 +42,7 @@ class CallConstraint:
 
     def arguments(self, loop: Repeat) -> Node:
         """All arguments, for the grammar's `loop` over one argument."""
-        constraint = ArgumentConstraint(loop.items[0], self.notation, self.parameters)
+        constraint = ArgumentConstraint(loop.items[0], self.notation, self.parameters, self.markers)
         separator = "".join(map(written, loop.items[1:]))
         options = self.parameters.options(self.parameters.root)
         return either(constraint.members(option, self.parameters.schema, separator) for option in options)

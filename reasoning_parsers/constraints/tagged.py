@@ -59,12 +59,14 @@ class ArgumentConstraint:
         expr: The grammar of one argument.
         notation: The format's settings for values.
         parameters: The tool's schema.
+        markers: The markers of the format's calls. In a value, one of them could read as a slip (rule 30).
         depth: How many elements are open around the argument.
     """
 
     expr: Expr
     notation: Notation
     parameters: Parameters
+    markers: tuple[str, ...]
     depth: int = 0
 
     def members(self, option: JsonSchema, schema: Schema, separator: str) -> Node:
@@ -128,7 +130,7 @@ class ArgumentConstraint:
             barred.append(opener)  # in any other value it would not read as text
             if spelling.hole == "STRING":  # one lexeme, so that it wins over that value's text
                 before = (*before[:-1], str(before[-1]).removesuffix(opener), Run("", then=opener))
-        return _Frame(before, filled(spelling.after), tuple(filter(None, barred)))
+        return _Frame(before, filled(spelling.after), tuple(dict.fromkeys(filter(None, (*barred, *self.markers)))))
 
     def _string(
         self,

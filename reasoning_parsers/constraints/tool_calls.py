@@ -18,6 +18,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+from ..engine.compile.markers import markers_in, text_of
 from ..engine.request import RequestFormat
 from ..errors import InvalidRequestError
 from ..grammar.alternatives import as_written, has_call, markers, must_come_first, takes_many_calls
@@ -84,10 +85,12 @@ def _call_constraints(
     request: RequestFormat, calls: Expr, schemas: Mapping[str, Any], *, for_xgrammar: bool
 ) -> list[CallConstraint]:
     after_reasoning = replace(request, format=replace(request.format, thoughts=()), prompt=None, switched=None)
+    call_markers = tuple(map(text_of, markers_in([request.format.calls or calls])))  # dialects included
     tools = []
     for name, schema in schemas.items():
         with _blaming(name):
-            tool = CallConstraint(request.format.notation, name, Parameters(schema, for_xgrammar=for_xgrammar))
+            parameters = Parameters(schema, for_xgrammar=for_xgrammar)
+            tool = CallConstraint(request.format.notation, name, parameters, call_markers)
             _check_words(after_reasoning, calls, tool)
         tools.append(tool)
     return tools
@@ -146,7 +149,10 @@ class _ConstraintBuilder:
 
         edges = [edge for block in (*format.thoughts, *format.answers) for edge in (block.opener, block.closer) if edge]
         # The parser would read a call that free text began in a dialect, so those openers are barred too.
-        self._barred = tuple(sorted(opening_markers(Choice((request.format.calls or calls, *edges)))))
+        barred = opening_markers(Choice((request.format.calls or calls, *edges)))
+        if tools:  # Any other marker of a call could read as a call with a slip in it, which no schema has checked.
+            barred |= set(map(text_of, markers_in([calls])))
+        self._barred = tuple(sorted(barred))
         self._bare_openers = opening_markers(calls, at_start=True) - opening_markers(calls)
         self._layout = Run(_LAYOUT, self._barred)
         self._free_text = Run("", self._barred, free=True)

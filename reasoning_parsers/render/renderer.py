@@ -15,7 +15,6 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, NoReturn
 
-from ..engine.problems import DRAFT
 from ..engine.request import RequestFormat
 from ..grammar.alternatives import must_come_first
 from ..grammar.ids import IdForm
@@ -53,9 +52,9 @@ class _Renderer:
         for call in message.calls:
             self._find_spelling(call)
         text = self._write(message)
-        output = self._request.read(text)
-        if read_output(output) != message:
-            _refuse_difference(message, output)
+        read = self._read(text)
+        if read != message:
+            _refuse_difference(message, read)
         return text
 
     def _check_parts(self, message: RenderInput) -> None:
@@ -138,10 +137,7 @@ def _id_pattern(form: IdForm, name: str) -> str:
     return "".join(fields[part] if place % 2 else re.escape(part) for place, part in enumerate(form.parts))
 
 
-def _refuse_difference(message: RenderInput, output: Message) -> NoReturn:
-    read = read_output(output)
-    if len(read.calls) < len(message.calls) and any(problem.code == DRAFT.code for problem in output.problems):
-        refuse("a call would read back as a draft in reasoning, or as an example in code that its text leaves open")
+def _refuse_difference(message: RenderInput, read: RenderInput) -> NoReturn:
     for field in ("reasoning", "content"):
         given, got = getattr(message, field), getattr(read, field)
         if given != got and given.strip() == got.strip():
