@@ -25,7 +25,7 @@ Where text can wait
     run/end_filter.py   end tokens, which are markup only if nothing follows them
     run/buffer.py       the start of a transition; and all that follows the checkpoint, where a reader may go back
     run/fields.py       trailing whitespace, and a closer that closes nothing
-    run/calls.py        a call's closing brace, until nothing can spoil the call
+    run/calls.py        a call's closing brace, until nothing can invalidate the call
     values/             a value whose type is still open, and part of an escape
     run/fast_paths.py   a few deferred characters, which only moves a cut
 
@@ -41,7 +41,7 @@ Output that strays
 
 Each state also has transitions to a `Suspicion`, at any marker of a call that begins no regular transition
 (compile/suspicions.py). Well-formed output never takes one. There run/repairs.py edits the text in every small way
-that the grammar's literals suggest, and run/trials.py follows each result and asks the request's tools about it. If
+that the grammar's literals suggest, and run/lookahead.py follows each result and asks the request's tools about it. If
 one reading is left, it is taken and reported. If not, the marker is text, or the call is incomplete. All such
 look-ahead goes through a `Window` (run/window.py), which answers as the whole output would, or says "not yet".
 

@@ -69,7 +69,7 @@ def read_anchor(spec: Mapping[str, Any], key: str, holes: Mapping[str, str] | No
     if f"{key}_pattern" in spec:
         if key in spec:
             raise Unsupported(f"both {key} and {key}_pattern")
-        return Pattern(spec[f"{key}_pattern"], holes or {}).spellings
+        return TemplatePattern(spec[f"{key}_pattern"], holes or {}).spellings
     given = spec.get(key, [])
     literals = given if isinstance(given, list) else [given]
     if (key in spec and not literals) or not all(isinstance(text, str) and text for text in literals):
@@ -77,7 +77,7 @@ def read_anchor(spec: Mapping[str, Any], key: str, holes: Mapping[str, str] | No
     return [(Piece("text", text),) for text in literals]
 
 
-class Pattern:
+class TemplatePattern:
     """`holes` maps group names to holes. The group `selector` takes one of `cases`, or else any word."""
 
     def __init__(self, pattern: Any, holes: Mapping[str, str], selector: Any = None, cases: Iterable[str] = ()) -> None:

@@ -12,7 +12,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from .anchors import Pattern, Piece, Spelling, Unsupported, expression, quoted, read_anchor, text_of
+from .anchors import Piece, Spelling, TemplatePattern, Unsupported, expression, quoted, read_anchor, text_of
 
 _PLACEHOLDER = re.compile(r"\{(\w+(?:\.\w+)*)\}")
 _OPEN_TAG = re.compile(r"<([\w:.-]+)[ =>]")
@@ -123,7 +123,7 @@ def _argument(options: Any) -> str:
         raise Unsupported("merge_duplicates")
     by = table(options.get("value_parser_by") or {}, "value_parser_by", "group parsers")
     parsers = table(by.get("parsers", {}), "parsers")
-    pattern = Pattern(options.get("tag_pattern"), {"key": "KEY", "value": "VALUE"}, by.get("group"), parsers)
+    pattern = TemplatePattern(options.get("tag_pattern"), {"key": "KEY", "value": "VALUE"}, by.get("group"), parsers)
     spellings = []
     for spelling in pattern.spellings:
         if Piece("hole", "KEY") not in spelling or Piece("hole", "VALUE") not in spelling:

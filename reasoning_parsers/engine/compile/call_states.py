@@ -19,7 +19,7 @@ from ...grammar.expressions import CAPTURED, TAGGED_VALUES, Choice, Element, Exp
 from ...grammar.literals import first_literals, min_length
 from ...grammar.settings import Notation
 from . import patterns, walk
-from .markers import CallMarkers, Pair, is_fence, text_of
+from .markers import CallMarkers, TagPair, is_fence, text_of
 from .patterns import SPACE, Marker, Spelling, either, literal, peek
 from .states import (
     Action,
@@ -258,7 +258,7 @@ class CallStates:
             beyond = Transitions(self._onward(_beyond_closer(rests), _Path(known)))
             calls = [after for item, after in walk.reachable([self._start]) if item is BEGIN]
             starts = Transitions(self._begin(walk.steps(calls), _Known(known.home)))
-            return ValueExits(Pair(closer), written(closer.expr), beyond, starts)
+            return ValueExits(TagPair(closer), written(closer.expr), beyond, starts)
 
         key = (reading, rests, known, hole, element)
         if key not in self._states:

@@ -71,7 +71,7 @@ def opening_tag(closer: Marker) -> str | None:
     return tag[1] + tag[2] if tag else None
 
 
-class Pair(Shared):
+class TagPair(Shared):
     """A closer, and the XML tag that balances it, if it has that form."""
 
     def __init__(self, closer: Marker) -> None:
@@ -121,8 +121,8 @@ class CallMarkers(Shared):
         return Pattern(either(closer.spelling for closer in closers))
 
     @cached_property
-    def call_pairs(self) -> list[Pair]:
-        return list({pair.name: pair for pair in map(Pair, self.call_closers)}.values())
+    def call_pairs(self) -> list[TagPair]:
+        return list({pair.name: pair for pair in map(TagPair, self.call_closers)}.values())
 
     @cached_property
     def header_markers(self) -> list[Expr]:

@@ -26,7 +26,7 @@ from typing import Any
 
 from ...grammar.literals import first_literals
 from ..shared import Shared
-from .markers import Pair
+from .markers import TagPair
 from .patterns import Marker, Matcher, Spelling, either, one_of, same, searching
 
 _group_numbers = itertools.count()
@@ -239,7 +239,7 @@ class Reading(Enum):
 class ValueExits:
     """What the search for the end of a tagged value needs of the grammar."""
 
-    pair: Pair
+    pair: TagPair
     written_closer: str
     beyond_closer: Transitions  # those that can follow the value's closer
     call_starts: Transitions  # into one call, without the markup of its list

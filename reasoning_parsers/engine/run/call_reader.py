@@ -40,12 +40,12 @@ from .buffer import Buffer
 from .calls import CallBuilder, Calls
 from .closing import Closing
 from .fields import Fields
+from .lookahead import Lookahead
 from .markup_reader import REFUSED, TAKEN, WAITING, Attempt, MarkupReader
 from .readers import json_reader, literal_reader
 from .records import Records
 from .repairs import Place, Repairs
 from .tagged_values import ElementTags, TaggedValues
-from .trials import Trials
 from .value_end import Ending
 from .window import Undecided, Window
 from .words import Words, decode_word, read_words, remove_quotes
@@ -62,9 +62,9 @@ class UnnamedCall:
 
 class CallReader(MarkupReader):
     __slots__ = (
-        "_calls", "_closing", "_decodes_whole", "_elements", "_fields", "_last_value", "_machine", "_markup",
-        "_no_unnamed_before", "_problems", "_records", "_start", "_tagged", "_trials", "_value_start",
-        "repairs", "state", "unnamed", "value",
+        "_calls", "_closing", "_decodes_whole", "_elements", "_fields", "_last_value", "_lookahead", "_machine",
+        "_markup", "_no_unnamed_before", "_problems", "_records", "_start", "_tagged", "_value_start", "repairs",
+        "state", "unnamed", "value",
     )  # fmt: skip
 
     def __init__(self, machine: Machine, buffer: Buffer, fields: Fields, calls: Calls, problems: list[Problem]) -> None:
@@ -83,11 +83,11 @@ class CallReader(MarkupReader):
         self._elements: ElementTags | None = None
         self._decodes_whole = True
         if machine.parses_calls:
-            self._trials = trials = Trials(machine, calls)
-            self.repairs = repairs = Repairs(trials, machine.unmark)
-            self._records = Records(calls, trials.markers)
-            self._closing = Closing(calls, trials, repairs)
-            self._tagged = TaggedValues(machine, buffer, calls, trials, repairs)
+            self._lookahead = lookahead = Lookahead(machine, calls)
+            self.repairs = repairs = Repairs(lookahead, machine.unmark)
+            self._records = Records(calls, lookahead.markers)
+            self._closing = Closing(calls, lookahead, repairs)
+            self._tagged = TaggedValues(machine, buffer, calls, lookahead, repairs)
 
     # Reading
 
@@ -215,7 +215,7 @@ class CallReader(MarkupReader):
             if is_json_text and not self.unnamed:
                 self._give_up(('"',))
                 return
-            call.spoil()
+            call.invalidate()
         elif call:
             for mend in value.mends:
                 self._calls.report_mend(f"{mend} is mended", self._value_start)
@@ -233,7 +233,7 @@ class CallReader(MarkupReader):
             self._flush()
             self.state = self.state.find_invalid()
             self._calls.give_id(self._calls.open)
-            self._calls.open.spoil()
+            self._calls.open.invalidate()
             stops = self.state.transitions.first_character
             self.value = InvalidReader(self._calls.arguments.out, quotes, stops, awaited)
 
@@ -307,7 +307,7 @@ class CallReader(MarkupReader):
                 self._calls.report(problems.DEEP_VALUE, self._value_start)
         elif state.reading in (Reading.JSON, Reading.INVALID):
             self._flush()
-            call.spoil()
+            call.invalidate()
             if transition.role is not Role.CONTINUES:
                 self._end_call(self.buffer.position)
                 self._fields.switch(self._fields.state)
@@ -333,7 +333,7 @@ class CallReader(MarkupReader):
         call.name = words.get("NAME", call.name)
         call.id = call.id or words.get("ID", "")
         if transition.invalidates:
-            call.spoil()
+            call.invalidate()
         if home := transition.confirms:
             self.unnamed = self.buffer.checkpoint = None
             self._fields.switch(home)
@@ -342,7 +342,7 @@ class CallReader(MarkupReader):
             self._calls.add(call)
 
     def _seal_if_closed(self) -> None:
-        """After the last closer, only prose can spoil a call, and only a doubtful one."""
+        """After the last closer, only prose can invalidate a call, and only a doubtful one."""
         call = self._calls.unsealed
         if call and not (call.is_doubtful or self._fields.state.follows_arguments):
             self._calls.seal()
@@ -385,13 +385,13 @@ class CallReader(MarkupReader):
             self.value = literal_reader(call.fresh, arguments, notation, words.get("KEY"), hole=target.hole)
         elif reading is Reading.ELEMENT:
             reader = ElementReader(call.fresh, arguments, notation.item)
-            self._elements = self._elements or ElementTags(reader, self._calls, self._trials)
+            self._elements = self._elements or ElementTags(reader, self._calls, self._lookahead)
             self._elements.open_argument(words["KEY"])
             self.value = self._elements.reader
         elif reading is Reading.WRAPPED:
             self.value = WrappedJsonReader(call.fresh)
         elif reading is Reading.INVALID:
-            call.spoil()
+            call.invalidate()
             self.value = InvalidReader(arguments.out, self._machine.quotes, target.transitions.first_character)
 
     def _end_call(self, position: int) -> None:
@@ -403,12 +403,12 @@ class CallReader(MarkupReader):
         if self._elements:
             self._elements.reader.flush()
             if not self._elements.reader.valid:
-                call.spoil()
+                call.invalidate()
             self._elements = None
         if call.members and not call.fault:
             self._records.place_members(call, self._start)
         if (call.holds_markup and arguments.lacks_required) or arguments.has_garbled_key:
-            call.spoil(problems.AMBIGUOUS_VALUE)
+            call.invalidate(problems.AMBIGUOUS_VALUE)
         arguments.close(complete=not call.fault)
         self._calls.end(call, position)
 

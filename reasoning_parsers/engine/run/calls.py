@@ -1,6 +1,6 @@
 """The calls of a turn: their names, ids and JSON text, where they stand, and what of them has been handed out.
 
-A call is *open* while its arguments are read, *unsealed* while what follows can still spoil it, and then settled.
+A call is *open* while its arguments are read, *unsealed* while what follows can still invalidate it, and then settled.
 Only a settled call hands out a closing brace at the end of its text, so that the arguments of an incomplete call never
 parse, in the deltas either (promise 26).
 """
@@ -55,7 +55,7 @@ class CallBuilder:
     def __str__(self) -> str:
         return self._plain("".join(self.sent + self.held + self.fresh))
 
-    def spoil(self, fault: problems.ProblemKind = problems.INVALID_ARGUMENTS) -> None:
+    def invalidate(self, fault: problems.ProblemKind = problems.INVALID_ARGUMENTS) -> None:
         self.fault = self.fault or fault
 
     def take(self) -> str:
@@ -167,10 +167,10 @@ class Calls:
         elif not (call.held or any(call.fresh) or any(call.sent)):
             call.fresh.append("{}")
 
-    def spoil(self, fault: problems.ProblemKind) -> None:
+    def invalidate(self, fault: problems.ProblemKind) -> None:
         """Makes the call incomplete that is open or unsealed, if there is one."""
         if call := self.open or self.unsealed:
-            call.spoil(fault)
+            call.invalidate(fault)
             self.seal()
 
     def seal(self) -> None:

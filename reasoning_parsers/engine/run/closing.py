@@ -1,6 +1,6 @@
 """What follows a call's whole arguments, up to the first thing that is not its closer (rules 26, 29, 30 and 32).
 
-Until then the call is *unsealed*: its closing brace is withheld, since what comes next can still spoil it.
+Until then the call is *unsealed*: its closing brace is withheld, since what comes next can still invalidate it.
 
     {"path": "a"}, "force": true}      more arguments follow a brace that came too early
     rm(path="a") would delete it       prose follows a call that has no opener
@@ -16,8 +16,8 @@ from .. import problems
 from ..compile.markers import is_marker
 from ..compile.states import CallState, CallTransition, Role, Suspicion, TextState
 from .calls import Calls
-from .repairs import Place, Repair, Repairs, Slip
-from .trials import Trials
+from .lookahead import Lookahead
+from .repairs import EditKind, Place, Repair, Repairs
 from .window import Found, Window
 
 _PROSE = re.compile(r"[^\w\n<]{0,16}\w?")
@@ -27,15 +27,15 @@ _MEMBER = re.compile(r"""(?:(?:,\s{0,64}["']?|["'])[\w .-]{0,64}["']?\s{0,8}[:=]
 class Closing:
     """Says what the call reader should take next. It consumes nothing itself."""
 
-    __slots__ = ("_calls", "_repairs", "_trials")
+    __slots__ = ("_calls", "_lookahead", "_repairs")
 
-    def __init__(self, calls: Calls, trials: Trials, repairs: Repairs) -> None:
+    def __init__(self, calls: Calls, lookahead: Lookahead, repairs: Repairs) -> None:
         self._calls = calls
-        self._trials = trials
+        self._lookahead = lookahead
         self._repairs = repairs
 
     def next_markup(self, window: Window, state: TextState, place: Place, last_value: CallState | None) -> Found | None:
-        """The next closer. With None the call is sealed or spoiled, and the text reader goes on."""
+        """The next closer. With None the call is sealed or invalidated, and the text reader goes on."""
         visible = window.skip_space(window.start)
         found = window.transition(place.transitions, visible) if visible < window.end else None
         if found and not isinstance(found.transition, Suspicion):
@@ -46,7 +46,7 @@ class Closing:
         elif visible < window.end:
             found = self._leftover(window, state, visible)
             if not (found or window.is_cut_short(place.transitions.regular)):
-                found = self._mended_or_spoiled(window, place, last_value)
+                found = self._mended_or_invalidated(window, place, last_value)
             if found:
                 return found
         self._calls.seal()
@@ -59,7 +59,7 @@ class Closing:
             return
         self._calls.report_mend("a missing closer is supplied")
         if state.owed[0].syntax and self._may_lack_inner_brace(str(call)):
-            self._calls.spoil(problems.AMBIGUOUS_BRACE)
+            self._calls.invalidate(problems.AMBIGUOUS_BRACE)
 
     def _may_lack_inner_brace(self, text: str) -> bool:
         """The record is a brace short. If an inner one was forgotten, some arguments have slid into an object."""
@@ -68,13 +68,13 @@ class Closing:
         return isinstance(last, dict) and any(schema.declares(key) and key not in arguments for key in last)
 
     def _leftover(self, window: Window, state: TextState, visible: int) -> Found | None:
-        stop = window.match(self._trials.markers.any_closer, visible)
+        stop = window.match(self._lookahead.markers.any_closer, visible)
         if window.text[visible] in "}])" and self._calls.unsealed:
             stop = stop or visible + 1
         mend = "a closer that is left over is markup"
         return Found(CallTransition(Role.CLOSES, state, mend=mend), None, stop) if stop else None
 
-    def _mended_or_spoiled(self, window: Window, place: Place, last_value: CallState | None) -> Found | None:
+    def _mended_or_invalidated(self, window: Window, place: Place, last_value: CallState | None) -> Found | None:
         fault = self._fault(window, last_value)
         repair = self._repairs.find(window, place)
         if repair and repair.is_confirmed and self._may_follow(window, repair):
@@ -83,14 +83,14 @@ class Closing:
                 transition = replace(transition, only_offered=True)
             return Found(transition, repair.passage.first.match, window.start + repair.length)
         if fault:
-            self._calls.spoil(fault)
+            self._calls.invalidate(fault)
         return None
 
     def _may_follow(self, window: Window, repair: Repair) -> bool:
         """Text after a call that has closed is another call only if it has markup: it may be an echo of the first."""
-        if repair.transition.begins and repair.edit.slip is Slip.MISSING and is_marker(repair.edit.new):
+        if repair.transition.begins and repair.edit.kind is EditKind.MISSING and is_marker(repair.edit.new):
             text = window.text[window.start : window.start + repair.length]
-            return bool(self._calls.unsealed or any(self._trials.markers.any_marker.find_all(text)))
+            return bool(self._calls.unsealed or any(self._lookahead.markers.any_marker.find_all(text)))
         return True
 
     def _fault(self, window: Window, last_value: CallState | None) -> problems.ProblemKind | None:
@@ -101,8 +101,8 @@ class Closing:
         is_adjacent_quote = visible == window.start and window.text[visible] in "\"'"
         if is_adjacent_quote or window.run(_MEMBER, visible).endswith((":", "=")):
             return problems.LATE_ARGUMENT
-        parameter = last_value and self._trials.after_missing_closer(window, last_value)
-        if parameter and self._trials.opens_new_parameter(parameter):
+        parameter = last_value and self._lookahead.after_missing_closer(window, last_value)
+        if parameter and self._lookahead.opens_new_parameter(parameter):
             return problems.LATE_ARGUMENT
         on_its_line = "\n" not in window.text[window.start : visible]
         if call.is_doubtful and on_its_line and window.run(_PROSE, visible)[-1:].isalnum():

@@ -20,7 +20,7 @@ from .markup_reader import REFUSED, WAITING, Attempt, MarkupReader
 
 
 class Outline(MarkupReader):
-    """Reads the output from the index of `host`, where a call's opener stands. It is fed as a `Probe` is."""
+    """Reads the output from the index of `host`, where a call's opener stands. It is fed as a `CallProbe` is."""
 
     __slots__ = ("_closer_at", "_has_closer", "_in_call", "_opener", "_transitions", "start", "stopped")
     has_call = True  # it cannot tell one from a mention

@@ -41,7 +41,7 @@ class _ProbeBuffer(Buffer):
         super().rewind()
 
 
-class Probe(TextReader):
+class CallProbe(TextReader):
     """Reads the output from the index of `host`, in the state of `fields`.
 
     With `allows_closer`, the marker that closes the field may follow the calls.

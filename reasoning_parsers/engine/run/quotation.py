@@ -32,7 +32,7 @@ from .code import Code, FieldCode
 from .fields import Field, Fields
 from .markup_reader import TAKEN, WAITING, Attempt
 from .outline import Outline
-from .probe import Probe, ProbedCall
+from .probe import CallProbe, ProbedCall
 from .text_reader import TextReader
 
 _FIRST_PIECE = 128  # of the output that a probe is given at once. Most stop early, and pieces grow for the others.
@@ -42,7 +42,7 @@ _FIRST_PIECE = 128  # of the output that a probe is given at once. Most stop ear
 class HeldCall:
     """A call in doubt. If it is neither a draft nor in code, it must be the whole content."""
 
-    probe: Probe | Outline
+    probe: CallProbe | Outline
     may_be_draft: bool
     code: Code | None
 
@@ -154,7 +154,7 @@ class QuotingReader(TextReader):
         if buffer.position >= self._reach:
             self._nested = 0
         if self._nested < limits.NESTED_DRAFTS:
-            probe = Probe(machine, self._calls.tools, buffer, fields, allows_closer=code is None)
+            probe = CallProbe(machine, self._calls.tools, buffer, fields, allows_closer=code is None)
             self._hold(HeldCall(probe, may_be_draft, code))
         else:
             self._report(may_be_draft)
@@ -216,12 +216,12 @@ class QuotingReader(TextReader):
         if self.buffer.position >= 0:
             self._problems.append((problems.DRAFT if is_draft else problems.EXAMPLE)(self.buffer.position))
 
-    def _note_reach(self, probe: Probe) -> None:
+    def _note_reach(self, probe: CallProbe) -> None:
         if probe.reach > self.buffer.position:
             self._reach = max(self._reach, probe.reach)
             self._nested += 1
 
-    def _overrun_closer(self, probe: Probe, code: Code | None) -> int | None:
+    def _overrun_closer(self, probe: CallProbe, code: Code | None) -> int | None:
         """The index of the first closer, of reasoning or of the code, that an unfinished call has run over."""
         for call in probe.calls():
             start, stop = max(call.start - self.buffer.base, self.buffer.index + 1), call.end - self.buffer.base

@@ -34,20 +34,20 @@ class Records:
         """For a key that the grammar does not name."""
         key, calls = _key_in(words), self._calls
         if is_bare and key not in self._own_keys:
-            calls.spoil(problems.KEY_OF_ITS_OWN)
+            calls.invalidate(problems.KEY_OF_ITS_OWN)
         elif calls.open:
             scalar = words.get("SCALAR")
             calls.open.members.append(Member(key, [python_as_json(scalar) or scalar] if scalar else []))
         elif self._may_be_argument(key):
-            calls.spoil(problems.LATE_ARGUMENT)
+            calls.invalidate(problems.LATE_ARGUMENT)
 
     def place_members(self, call: CallBuilder, position: int) -> None:
-        """At the end of the record that began at `position`, its other keys become the arguments, or spoil them."""
+        """The other keys of the record that began at `position` become its arguments, or invalidate the call."""
         if str(call):
             if any(self._may_be_argument(member.key) for member in call.members):
-                call.spoil(problems.LATE_ARGUMENT)
+                call.invalidate(problems.LATE_ARGUMENT)
         elif (text := self._arguments_among(call.members)) is None or not is_arguments(text):
-            call.spoil(problems.NO_ARGUMENTS_KEY)
+            call.invalidate(problems.NO_ARGUMENTS_KEY)
         elif text:
             call.fresh.append(text)
             self._calls.report_mend("the arguments are taken from the record's other keys", position)

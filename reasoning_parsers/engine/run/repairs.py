@@ -23,7 +23,7 @@ from ..compile.markers import is_marker
 from ..compile.patterns import MARKS
 from ..compile.states import CallTransition, Reading, Transitions
 from .fields import Unmark
-from .trials import Passage, Trials
+from .lookahead import Lookahead, Passage
 from .window import Window
 
 _TOKENS = re.compile(r"[\w.-]+|\s+|[\s\S]")
@@ -38,7 +38,7 @@ _LONGEST_REPEAT = 256
 _LEAST_LIKENESS = 0.6  # of a garbled tag to the marker that it stands for
 
 
-class Slip(Enum):
+class EditKind(Enum):
     """What an edit undoes, as it is reported."""
 
     REPEATED = "a repeated {old!r} counts once"
@@ -49,12 +49,12 @@ class Slip(Enum):
     GARBLED = "{old!r} is read as {new!r}"
 
 
-_NEEDS_NO_SCHEMA = (Slip.REPEATED, Slip.STRAY, Slip.CLIPPED)
+_NEEDS_NO_SCHEMA = (EditKind.REPEATED, EditKind.STRAY, EditKind.CLIPPED)
 
 
 @dataclass(frozen=True, slots=True)
 class Edit:
-    slip: Slip
+    kind: EditKind
     start: int
     stop: int
     new: str = ""
@@ -82,10 +82,10 @@ class Place:
 
 
 class Repairs:
-    __slots__ = ("_failures", "_trials", "_unmark")
+    __slots__ = ("_failures", "_lookahead", "_unmark")
 
-    def __init__(self, trials: Trials, unmark: Unmark) -> None:
-        self._trials = trials
+    def __init__(self, lookahead: Lookahead, unmark: Unmark) -> None:
+        self._lookahead = lookahead
         self._unmark = unmark or str
         self._failures = 0
 
@@ -115,43 +115,43 @@ class Repairs:
         sites, index = {window.start, wrong}, window.start
         text = f"{window.text[:wrong]}\0"
         while index < wrong:
-            marker = not text[index].isspace() and self._trials.markers.any_marker.whole(text, index)
+            marker = not text[index].isspace() and self._lookahead.markers.any_marker.whole(text, index)
             token = marker or _TOKENS.match(text, index, wrong)
             assert token
             if not marker:
-                sites.update(index + n for n in range(1, len(token[0])) if self._trials.is_known_word(token[0][:n]))
+                sites.update(index + n for n in range(1, len(token[0])) if self._lookahead.is_known_word(token[0][:n]))
             sites.add(index := token.end())
         return sorted({window.start, *sorted(sites)[-_MOST_SITES:]})
 
     def _repeats(self, window: Window, place: Place, site: int) -> Iterator[Edit]:
         before = (place.markup_before + window.text[window.start : site]).rstrip()[-_LONGEST_REPEAT:]
-        repeatable = [before[found.start() :].lstrip() for found in self._trials.markers.any_marker.find_all(before)]
+        repeatable = [before[found.start() :].lstrip() for found in self._lookahead.markers.any_marker.find_all(before)]
         if before and before[-1] in _OPENING_BRACKETS:
             repeatable.append(before[-1])
         repeatable += _LAST_TAG.findall(before)
         for text in repeatable:
             if (stop := end_of_repeats(window, text, site)) > site:
-                yield Edit(Slip.REPEATED, site, stop)
+                yield Edit(EditKind.REPEATED, site, stop)
 
     def _other_edits(self, window: Window, place: Place, site: int) -> Iterator[Edit]:
         yield from self._garbles(window, place, site)
         if place.key is not None and site == window.start:
             return  # this is still the value's text, of which nothing may be dropped
-        if stop := window.match(self._trials.markers.any_closer, site):
-            yield Edit(Slip.STRAY, site, stop)
+        if stop := window.match(self._lookahead.markers.any_closer, site):
+            yield Edit(EditKind.STRAY, site, stop)
         if window.startswith(",", site) and window.text[window.skip_space(site + 1)] in "}])":
-            yield Edit(Slip.STRAY, site, site + 1)
+            yield Edit(EditKind.STRAY, site, site + 1)
         quoted = window.run(_QUOTED, site)
         if len(quoted) > 2 and quoted[0] == quoted[-1]:
-            yield Edit(Slip.QUOTED, site, site + len(quoted), quoted[1:-1])
+            yield Edit(EditKind.QUOTED, site, site + len(quoted), quoted[1:-1])
         after_layout = site + len(window.run(_NEWLINE, site))
-        for text in self._trials.markers.supplies:
+        for text in self._lookahead.markers.supplies:
             if is_marker(text):
-                yield Edit(Slip.MISSING, after_layout, after_layout, text)
-            elif text == ">" and self._trials.markers.ends_in_marker(window.text[window.start : site] + text):
-                yield Edit(Slip.CLIPPED, site, site, text)
+                yield Edit(EditKind.MISSING, after_layout, after_layout, text)
+            elif text == ">" and self._lookahead.markers.ends_in_marker(window.text[window.start : site] + text):
+                yield Edit(EditKind.CLIPPED, site, site, text)
             else:
-                yield Edit(Slip.MISSING, site, site, text)
+                yield Edit(EditKind.MISSING, site, site, text)
 
     def _garbles(self, window: Window, place: Place, site: int) -> Iterator[Edit]:
         from difflib import SequenceMatcher
@@ -167,16 +167,16 @@ class Repairs:
             return tag != marker and likeness >= _LEAST_LIKENESS
 
         if place.key is None or site > window.start:
-            markers = filter(is_marker, self._trials.markers.supplies)
-            yield from (Edit(Slip.GARBLED, site, stop, marker) for marker in markers if is_like(marker))
+            markers = filter(is_marker, self._lookahead.markers.supplies)
+            yield from (Edit(EditKind.GARBLED, site, stop, marker) for marker in markers if is_like(marker))
         elif tag[1:].rstrip(">") == f"/{place.key}" or is_like(place.value_closer):
-            yield Edit(Slip.GARBLED, site, stop, place.value_closer)
+            yield Edit(EditKind.GARBLED, site, stop, place.value_closer)
 
     # Readings
 
     def _try(self, window: Window, place: Place, edit: Edit) -> Repair | None:
         edited = window.edited(edit.start, edit.stop, edit.new)
-        passage = self._trials.follow(edited, place.transitions, edited.start)
+        passage = self._lookahead.follow(edited, place.transitions, edited.start)
         edit_end = edit.start + len(edit.new.rstrip())
         if not passage or passage.first.stop < edit_end or _lands_in_word(edit, passage):
             return None
@@ -188,16 +188,16 @@ class Repairs:
         transition = passage.first.transition
         assert isinstance(transition, CallTransition)
         old = self._unmark(window.text[edit.start : edit.stop].strip())
-        mend = edit.slip.value.format(old=old, new=self._unmark(edit.new.strip()))
+        mend = edit.kind.value.format(old=old, new=self._unmark(edit.new.strip()))
         stop = max(edit.stop, passage.first.stop - (edited.end - window.end))
         return Repair(edit, passage, replace(transition, mend=mend), stop - window.start, is_confirmed)
 
     def _fits_text(self, window: Window, edited: Window, edit: Edit, passage: Passage) -> bool:
         """Whether what follows shows that this was the only slip. No pattern can, since a value may hold anything."""
-        if edit.slip in (Slip.REPEATED, Slip.STRAY, Slip.QUOTED):
+        if edit.kind in (EditKind.REPEATED, EditKind.STRAY, EditKind.QUOTED):
             return True
         if passage.closes:
-            return self._trials.ends_call(edited, passage)
+            return self._lookahead.ends_call(edited, passage)
         if passage.reads(Reading.WRAPPED):
             return edited.startswith('"{', passage.end)
         edit_end = edit.start + len(edit.new)
@@ -207,7 +207,7 @@ class Repairs:
             return edit.new in _OPENING_BRACKETS or not edited.text[edit_end].isalnum()
         if not passage.reads(Reading.VALUE):
             return True
-        if edit.slip is Slip.GARBLED:  # with no clear end, the tag may have run into the value
+        if edit.kind is EditKind.GARBLED:  # with no clear end, the tag may have run into the value
             tag = window.text[edit.start : edit.stop]
             if not tag.endswith(">") or tag.count(" ") > edit.new.count(" "):
                 return False
@@ -217,18 +217,18 @@ class Repairs:
 
     def _verdict(self, edit: Edit, passage: Passage) -> bool | None:
         """True where the request bears a reading out, None where it speaks against it, and False where it is silent."""
-        trials = self._trials
-        is_certain = edit.slip in _NEEDS_NO_SCHEMA or edit.new == ","
-        if passage.begins_call and trials.tools_known and not trials.is_offered(passage.name):
-            return True if passage.name is None and edit.slip is Slip.REPEATED else None
-        schema = trials.schema(passage)
+        lookahead = self._lookahead
+        is_certain = edit.kind in _NEEDS_NO_SCHEMA or edit.new == ","
+        if passage.begins_call and lookahead.tools_known and not lookahead.is_offered(passage.name):
+            return True if passage.name is None and edit.kind is EditKind.REPEATED else None
+        schema = lookahead.schema(passage)
         if passage.key is not None:
-            if is_certain or trials.opens_new_parameter(passage):
+            if is_certain or lookahead.opens_new_parameter(passage):
                 return True
             return None if schema.declared else False
         if passage.begins_call and passage.closes and schema.required and not is_certain:
             return None
-        return is_certain or trials.tools_known or not passage.begins_call
+        return is_certain or lookahead.tools_known or not passage.begins_call
 
 
 def end_of_repeats(window: Window, text: str, index: int) -> int:
@@ -244,7 +244,7 @@ def end_of_repeats(window: Window, text: str, index: int) -> int:
 def _lands_in_word(edit: Edit, passage: Passage) -> bool:
     """Whether the markup that an edit supplies has only become part of a name or a key."""
     transition, match, _ = passage.first
-    if edit.slip is Slip.QUOTED or not (edit.new and match and isinstance(transition, CallTransition)):
+    if edit.kind is EditKind.QUOTED or not (edit.new and match and isinstance(transition, CallTransition)):
         return False
     spans = (match.span(group) for word, group in transition.groups.items() if word in ("NAME", "KEY"))
     return any(start <= edit.start < stop for start, stop in spans)

@@ -11,8 +11,8 @@ from ..values.elements import ElementReader
 from ..values.tagged import TaggedReader, written_types
 from .buffer import Buffer
 from .calls import Calls
+from .lookahead import Lookahead
 from .repairs import Repairs
-from .trials import Trials
 from .value_end import Ending, OpenValue, ValueEndSearch
 from .window import Found, Window
 from .words import Words
@@ -22,17 +22,17 @@ class TaggedValues:
     """The tagged value that is open, and the search for its end, if one is under way."""
 
     __slots__ = (
-        "_buffer", "_calls", "_is_mended", "_machine", "_read_again", "_repairs", "_trials",
-        "open", "reader", "search",
+        "_buffer", "_calls", "_is_mended", "_lookahead", "_machine", "_read_again", "_repairs", "open", "reader",
+        "search",
     )  # fmt: skip
     open: OpenValue
     reader: TaggedReader
 
-    def __init__(self, machine: Machine, buffer: Buffer, calls: Calls, trials: Trials, repairs: Repairs) -> None:
+    def __init__(self, machine: Machine, buffer: Buffer, calls: Calls, lookahead: Lookahead, repairs: Repairs) -> None:
         self._machine = machine
         self._buffer = buffer
         self._calls = calls
-        self._trials = trials
+        self._lookahead = lookahead
         self._repairs = repairs
         self.search: ValueEndSearch | None = None
         self._is_mended = False
@@ -54,10 +54,10 @@ class TaggedValues:
         """False where this turn's searches have cost too much. The call is then incomplete, and the markup data."""
         buffer = self._buffer
         if self._read_again > limits.SEARCH_PASSES * (buffer.position + limits.REPAIR_LOOKAHEAD):
-            self._calls.spoil(problems.AMBIGUOUS_VALUE)
+            self._calls.invalidate(problems.AMBIGUOUS_VALUE)
             return False
         buffer.set_checkpoint(buffer.index)
-        self.search = ValueEndSearch(self.open, buffer, self._trials, self._repairs)
+        self.search = ValueEndSearch(self.open, buffer, self._lookahead, self._repairs)
         return True
 
     def end_search(self, ending: Ending | None) -> None:
@@ -76,9 +76,9 @@ class TaggedValues:
         if search.has_markup_before(ending):
             call.holds_markup = True
             if ending.mends_value or self._is_mended:
-                call.spoil(problems.AMBIGUOUS_VALUE)
+                call.invalidate(problems.AMBIGUOUS_VALUE)
         if ending.is_tie:
-            call.spoil(problems.AMBIGUOUS_VALUE)
+            call.invalidate(problems.AMBIGUOUS_VALUE)
         if ending.transition is None:
             self._calls.report_mend("a value's repeated opener counts once")
             self.reader.drop_layout()
@@ -88,12 +88,12 @@ class TaggedValues:
 class ElementTags:
     """Decides what each tag inside an element is. Its reader keeps the tree."""
 
-    __slots__ = ("_calls", "_has_markup", "_trials", "_unclosed", "reader", "text")
+    __slots__ = ("_calls", "_has_markup", "_lookahead", "_unclosed", "reader", "text")
 
-    def __init__(self, reader: ElementReader, calls: Calls, trials: Trials) -> None:
+    def __init__(self, reader: ElementReader, calls: Calls, lookahead: Lookahead) -> None:
         self.reader = reader
         self._calls = calls
-        self._trials = trials
+        self._lookahead = lookahead
         self.text: list[str] = []  # since the last tag
         self._unclosed = 0  # tags with the key of the innermost element, which are its text
         self._has_markup = False  # in the argument that is open
@@ -117,8 +117,8 @@ class ElementTags:
         after = state.after
         if not (self._is_in_plain_argument and isinstance(after, CallState)):
             return None
-        passage = self._trials.follow(window, after.transitions, window.start)
-        if not (passage and self._trials.ends_call(window, passage)):
+        passage = self._lookahead.follow(window, after.transitions, window.start)
+        if not (passage and self._lookahead.ends_call(window, passage)):
             return None
         self._supply_closer()
         return passage.first
@@ -152,6 +152,6 @@ class ElementTags:
 
     def _supply_closer(self) -> None:
         self._calls.report_mend("a value's missing closer is supplied")
-        if self._has_markup or any(self._trials.markers.any_marker.find_all("".join(self.text))):
-            self._calls.spoil(problems.AMBIGUOUS_VALUE)
+        if self._has_markup or any(self._lookahead.markers.any_marker.find_all("".join(self.text))):
+            self._calls.invalidate(problems.AMBIGUOUS_VALUE)
         self.reader.close(self.reader.stack[0].key)

@@ -25,8 +25,8 @@ from ... import limits
 from ..compile.patterns import MARKS
 from ..compile.states import CallState, CallTransition
 from .buffer import Buffer
-from .repairs import Place, Repair, Repairs, Slip, end_of_repeats
-from .trials import Passage, Trials
+from .lookahead import Lookahead, Passage
+from .repairs import EditKind, Place, Repair, Repairs, end_of_repeats
 from .window import Window
 
 _CLOSING_TAG = re.compile(rf"(?:[<{MARKS}](?:/[^<>\n{MARKS}]{{0,64}}>?)?)?")
@@ -63,13 +63,13 @@ class _Tag(NamedTuple):
 class ValueEndSearch:
     """One search. It consumes the buffer, for which the caller has set a checkpoint."""
 
-    def __init__(self, value: OpenValue, buffer: Buffer, trials: Trials, repairs: Repairs) -> None:
+    def __init__(self, value: OpenValue, buffer: Buffer, lookahead: Lookahead, repairs: Repairs) -> None:
         self._value = value
         self._state = value.state
         self._buffer = buffer
-        self._trials = trials
+        self._lookahead = lookahead
         self._repairs = repairs
-        self._markers = trials.markers
+        self._markers = lookahead.markers
         self._begins_at = buffer.position
         self._depth = 0  # of the openers of values
         self._open_calls: Counter[str] = Counter()  # by closer
@@ -124,7 +124,7 @@ class ValueEndSearch:
                 self._position(window.start), self._position(regular.stop), regular.transition, regular.match
             )
         if self._depth:
-            passage = self._trials.follow(window, self._state.transitions, window.start) if ending else None
+            passage = self._lookahead.follow(window, self._state.transitions, window.start) if ending else None
             if ending and passage and (passage.closes or self._may_be_next(passage)):
                 self._propose(replace(ending, is_tie=self._has_rival))
             self._depth -= 1
@@ -136,7 +136,7 @@ class ValueEndSearch:
             )
             repair = self._repair(window)
             if repair and repair.is_confirmed:
-                return self._mended(repair, mends_value=repair.edit.slip is Slip.REPEATED or self._call_has_closed)
+                return self._mended(repair, mends_value=repair.edit.kind is EditKind.REPEATED or self._call_has_closed)
             self._is_tie = self._is_tie or bool(repair or next_part_fails) or self._repairs.is_spent
         self._note_markup()
         return stop
@@ -169,7 +169,7 @@ class ValueEndSearch:
         )
         if repeat := self._repeated_opener(window):
             return repeat
-        passage = self._trials.after_missing_closer(window, self._state)
+        passage = self._lookahead.after_missing_closer(window, self._state)
         if passage and passage.key is not None:
             self._at_parameter(window, passage)
             return passage.end
@@ -186,7 +186,7 @@ class ValueEndSearch:
     def _at_parameter(self, window: Window, passage: Passage) -> None:
         is_mention = window.text[window.start - 1] in _AROUND_A_MENTION or window.startswith(" ", passage.end)
         if not (self._depth or self._open_calls):
-            if self._trials.opens_new_parameter(passage):
+            if self._lookahead.opens_new_parameter(passage):
                 self._propose(self._forgotten(window, passage))
             elif not is_mention:
                 self._has_rival = True
@@ -203,7 +203,7 @@ class ValueEndSearch:
         for found in self._markers.any_marker.find_all(opener):
             text = opener[found.start() :].lstrip()
             if (stop := end_of_repeats(window, text, window.start)) > window.start:
-                parameter = self._trials.after_missing_closer(window, self._state)
+                parameter = self._lookahead.after_missing_closer(window, self._state)
                 stop = max(stop, parameter.end) if parameter else stop  # with its layout
                 ending = Ending(self._position(window.start), self._position(stop))
                 if not (parameter or window.match(self._state.exits.pair.opener, window.start)):
@@ -222,11 +222,11 @@ class ValueEndSearch:
         repair = self._repair(window)
         if not (repair and repair.is_confirmed):
             self._stray_tag = tag
-        elif not (repair.passage.closes or self._trials.opens_new_parameter(repair.passage)):
+        elif not (repair.passage.closes or self._lookahead.opens_new_parameter(repair.passage)):
             self._is_tie = True
         elif not self._is_balanced(tag):
             ending = self._mended(repair, mends_value=True)
-            if repair.passage.closes or repair.edit.slip is Slip.REPEATED:
+            if repair.passage.closes or repair.edit.kind is EditKind.REPEATED:
                 return ending
             self._propose(ending)
         return None
@@ -237,8 +237,8 @@ class ValueEndSearch:
         return bool(name) and len(re.findall(rf"<{name}(?![\w:.-])", text)) > len(re.findall(rf"</{name}>", text))
 
     def _forgotten_before_closers(self, window: Window) -> Ending | None:
-        passage = self._trials.after_missing_closer(window, self._state)
-        return self._forgotten(window, passage) if passage and self._trials.ends_call(window, passage) else None
+        passage = self._lookahead.after_missing_closer(window, self._state)
+        return self._forgotten(window, passage) if passage and self._lookahead.ends_call(window, passage) else None
 
     def _forgotten(self, window: Window, passage: Passage) -> Ending:
         transition, match, stop = passage.first
@@ -262,7 +262,7 @@ class ValueEndSearch:
             self._candidate, self._candidate_is_nested = ending, bool(self._open_calls)
 
     def _may_be_next(self, passage: Passage) -> bool:
-        return self._trials.opens_new_parameter(passage) or not self._trials.schema(passage).declared
+        return self._lookahead.opens_new_parameter(passage) or not self._lookahead.schema(passage).declared
 
     # Counting
 
@@ -283,7 +283,7 @@ class ValueEndSearch:
         pairs = self._markers.call_pairs
         opened = [pair.name for pair in pairs if window.match(pair.opener, window.start)]
         unpaired = [pair.name for pair in pairs if not pair.opener and not self._open_calls[pair.name]]
-        if unpaired and self._trials.follow(window, self._state.exits.call_starts, window.start):
+        if unpaired and self._lookahead.follow(window, self._state.exits.call_starts, window.start):
             opened += unpaired
         return opened
 

@@ -1,6 +1,6 @@
 """Dry runs: where would the machine get to on this text, and does the request bear that out?
 
-Recovery proposes readings, and this file tests them. A trial follows transitions as far as the next value or the end
+Recovery proposes readings, and this file tests them. It follows transitions as far as the next value or the end
 of the call, since by then it has seen a name or a key that the tools can confirm. It changes nothing.
 """
 
@@ -49,7 +49,7 @@ class Passage:
         return isinstance(self.target, CallState) and self.target.reading is reading
 
 
-class Trials:
+class Lookahead:
     __slots__ = ("_calls", "_machine", "markers")
 
     def __init__(self, machine: Machine, calls: Calls) -> None:
