@@ -23,13 +23,14 @@ from typing import Literal, NamedTuple
 
 from reasoning_parsers import Delta, Message, Parser, ParserManager, PluginError, ToolCall, ToolCallDelta
 from reasoning_parsers.grammar.files import name_key
+from reasoning_parsers.monitoring import Monitor, RawTurn
+from reasoning_parsers.selection import HOST_PREFIX
 
-PREFIX = "rp_"  # a server's registry lets a plugin replace a built-in of the same name, silently
+PREFIX = HOST_PREFIX
 PLUGINS_VARIABLE = "REASONING_PARSERS_PLUGINS"
 
 _STEP = re.compile(r" ?\w+|.", re.DOTALL)  # too short to hold both the start of a call and text after it
 _logger = logging.getLogger(__name__)
-_problem_logger = logging.getLogger("reasoning_parsers.adapters.stages")  # users' logging settings name it
 
 
 # Names and plugins
@@ -160,10 +161,16 @@ class Segment(NamedTuple):
     incomplete: Sequence[int] = ()
 
 
-def read_whole(parser: Parser, text: str) -> Segment:
-    """Reads `text` as a whole output, and logs its problems."""
+@functools.cache
+def stage_monitor() -> Monitor:
+    """Where the stages report their problems. Users' logging settings name its logger."""
+    return Monitor(logging.getLogger("reasoning_parsers.adapters.stages"))
+
+
+def read_whole(parser: Parser, text: str, request_id: str | None = None, turn: RawTurn | None = None) -> Segment:
+    """Reads `text` as a whole output, and reports its problems with the `request_id` and the `turn` to capture."""
     message = parser.parse(text)
-    _log_problems(message)
+    stage_monitor().report(message, request_id, turn or RawTurn(text))
     calls = [(index, call.name, call.arguments) for index, call in enumerate(calls_to_send(message))]
     return Segment(message.reasoning, message.content, calls, _incomplete_indices(message))
 
@@ -173,11 +180,11 @@ def read_chunk(parser: Parser, text: str) -> list[Segment]:
     return _segments(map(parser.parse_delta, _STEP.findall(text)))
 
 
-def read_end(parser: Parser) -> list[Segment]:
-    """Ends the stream of `parser`, and logs its problems."""
+def read_end(parser: Parser, request_id: str | None = None, turn: RawTurn | None = None) -> list[Segment]:
+    """Ends the stream of `parser`, and reports its problems with the `request_id` and the `turn` to capture."""
     segments = _segments([parser.finish()])
     message = parser.message
-    _log_problems(message)
+    stage_monitor().report(message, request_id, turn)
     if incomplete := _incomplete_indices(message):
         segments.append(_segment(invalidating_delta(message), incomplete))
     return segments
@@ -201,8 +208,3 @@ def _segment(delta: Delta, incomplete: Sequence[int] = ()) -> Segment:
 
 def _incomplete_indices(message: Message) -> list[int]:
     return [index for index, call in enumerate(message.tool_calls) if not call.complete]
-
-
-def _log_problems(message: Message) -> None:
-    for problem in message.problems:
-        _problem_logger.warning("%s: %s", problem.code, problem.message)

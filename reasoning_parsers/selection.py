@@ -16,6 +16,9 @@ from .registry import KINDS, Entry, FromTokenizer, Kind, Lazy, names, provided, 
 
 GrammarLike = str | os.PathLike[str] | Grammar
 
+# A host's registry lets a plugin replace a built-in of the same name, silently, so there our names have a prefix.
+HOST_PREFIX = "rp_"
+
 
 @dataclass(frozen=True)
 class Pending:
@@ -39,6 +42,9 @@ def _given_directly(given: GrammarLike) -> Grammar | None:
 
 def _named(name: str, kind: Kind, *, installed: bool = True) -> Entry | None:
     entry = registered(name, kind) or provided((kind, name_key(name)), installed=installed)
+    if entry is None and name.startswith(HOST_PREFIX):  # so that a server's flags can be copied as they are
+        name = name.removeprefix(HOST_PREFIX)
+        entry = registered(name, kind) or provided((kind, name_key(name)), installed=installed)
     return cast(Entry, fetch(entry, kind, name)) if isinstance(entry, Lazy) else entry
 
 

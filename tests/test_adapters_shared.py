@@ -49,7 +49,8 @@ def test_the_arguments_of_an_incomplete_call_never_parse_whole_or_streamed(argum
 
 
 def test_problems_are_logged_under_the_documented_name(caplog):
+    shared.stage_monitor.cache_clear()  # earlier tests have used up its lines
     shared.read_whole(shared.parser_factory("rp_qwen3", None)(), "<think>a")
-    assert [(record.name, record.args[0]) for record in caplog.records] == [
+    assert [(record.name, record.args[1]) for record in caplog.records] == [
         ("reasoning_parsers.adapters.stages", "unclosed_reasoning")
     ]

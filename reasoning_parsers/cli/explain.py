@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import io
+import sys
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from typing import Any
 
 import click
 
+from ..errors import InvalidRequestError
 from ..message import Message, Problem
 from .options import MakeParser, parser_options
-from .reading import file_argument, keep_cr_option, read_pieces
+from .reading import NOT_UTF8, file_argument, keep_cr_option, load_json, read_pieces
+from .records import request_of
 from .writing import visible, write_line
 
 _STYLES = {"reasoning": "cyan", "content": "green", "tool_call": "yellow", "markup": "magenta", "problem": "red"}
@@ -21,18 +25,45 @@ _GUTTER = len("reasoning │ ")
 @file_argument
 @parser_options
 @keep_cr_option
-def explain(file: io.BufferedReader, make_parser: MakeParser, keep_cr: bool) -> None:
+@click.option("--jsonl", is_flag=True, help="Explain the output of each record, as a server's capture file has them.")
+def explain(file: io.BufferedReader, make_parser: MakeParser, keep_cr: bool, jsonl: bool) -> None:
     """Show what each part of an output was read as.
 
     FILE holds what the model wrote. Without it, standard input is read.
     """
+    if not jsonl:
+        output = "".join(read_pieces(file, keep_cr=keep_cr))
+        _show(_rows(output, make_parser().parse(output)))
+        return
+    bad_lines = 0
+    for number, line in enumerate(file, 1):
+        try:
+            if text := line.decode("utf-8-sig", "surrogatepass").strip():
+                _show(_record_rows(load_json(text), number, make_parser))
+        except (InvalidRequestError, UnicodeDecodeError) as error:
+            bad_lines += 1
+            fault = NOT_UTF8 if isinstance(error, UnicodeDecodeError) else visible(str(error))
+            print(f"line {number}: {fault}", file=sys.stderr)
+    if bad_lines:
+        raise click.ClickException(f"{bad_lines} bad {'line was' if bad_lines == 1 else 'lines were'} left out.")
+
+
+def _record_rows(record: Any, number: int, make_parser: MakeParser) -> list[tuple[str, str, str]]:
+    if not isinstance(record, dict) or not isinstance(output := record.get("output"), str):
+        raise InvalidRequestError("a record must be a JSON object with text in the field 'output'")
+    request = request_of(record, ("prompt", "tools", "tool_choice", "chat_template_kwargs"))
+    title = f"line {number}" + (f", request {record['request_id']}" if record.get("request_id") else "")
+    rows = _rows(output, make_parser(**request).parse(output))
+    return [("record", title.replace("\n", "↵"), "bold"), *rows, ("", "", "")]
+
+
+def _show(rows: Iterable[tuple[str, str, str]]) -> None:
     from rich.console import Console
     from rich.text import Text
 
-    output = "".join(read_pieces(file, keep_cr=keep_cr))
     console = Console()
     with console.capture() as shown:
-        for label, line, style in _rows(output, make_parser().parse(output)):
+        for label, line, style in rows:
             text = Text(visible(line), style)  # a Text is never read as rich's markup
             parts = text.wrap(console, max(console.width - _GUTTER, 20)) if console.is_terminal else [text]
             for index, part in enumerate(parts):

@@ -79,16 +79,35 @@ def grammar_of(tokenizer: Any, kind: registry.Kind) -> Grammar | None:
     return grammars.get(kind)
 
 
+def corrections(source: Any, reasoning: Grammar | None, tool: Grammar | None) -> tuple[str | None, str | None]:
+    """For each given half that misreads the chat template of `source`, the name that reads it, if there is one."""
+    try:
+        seen = _observed(Template.of(source))
+    except TemplateError:
+        return None, None
+    tool_misreads = tool is not None and _tool_fit(seen, tool) is None
+    reasoning_misreads = reasoning is not None and _reasoning_fit(seen, reasoning, None) is None
+    if not (tool_misreads or reasoning_misreads):
+        return None, None
+    found = detect(source)
+    return found.reasoning_parser if reasoning_misreads else None, found.tool_parser if tool_misreads else None
+
+
 def _detected(source: Any) -> tuple[Detection, dict[str, Grammar]]:
     with _lock:
         return _detect(Template.of(source))
+
+
+@functools.lru_cache(maxsize=1)  # a correction asks twice
+def _observed(template: Template) -> Observed:
+    return observe(template, list(map(registry.built_in, built_in_files())))
 
 
 @functools.lru_cache(maxsize=32)
 def _detect(template: Template) -> tuple[Detection, dict[str, Grammar]]:
     grammars = list(map(registry.built_in, built_in_files()))
     try:
-        seen = observe(template, grammars)
+        seen = _observed(template)
     except TemplateError as error:
         return Detection(reasons=(str(error),)), {}
     tools = _ranked(_tool_fit(seen, grammar) for grammar in grammars if grammar.tool_names)
