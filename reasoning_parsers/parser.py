@@ -18,6 +18,7 @@ from .engine.tokens.reasoning_end import TAIL, EndDetector, end_detector_for
 from .errors import NEEDS_TOKENIZER, InvalidRequestError
 from .grammar.expressions import written
 from .grammar.files import Grammar
+from .grammar.stops import stop_strings
 from .message import Delta, Message, ReasoningEnd
 from .selection import Selection, resolve
 from .tools import read_tool_choice, read_tools
@@ -265,6 +266,21 @@ class Parser:
     def needs_special_tokens(self) -> bool:
         """Whether `skip_special_tokens` would take a marker out of the text. With no tokenizer, it may."""
         return self._turn.tokenizer is None or self._turn.tokens.needs_special_tokens
+
+    @property
+    def marker_tokens(self) -> list[str]:
+        """The added tokens that a detokenizer must keep in the text, end tokens included. It needs the tokenizer."""
+        return list(self._turn.tokens.marker_tokens)
+
+    @property
+    def stop_strings(self) -> list[str]:
+        """The texts at which generation should stop, since each ends the turn."""
+        return stop_strings(self._turn.as_tokenized().format)
+
+    @property
+    def stop_token_ids(self) -> list[int]:
+        """The tokens at which generation should stop: the format's, and the tokenizer's own. It needs the tokenizer."""
+        return sorted(self._turn.tokens.stop_ids)
 
 
 def request_format(parser: Parser) -> RequestFormat:

@@ -15,7 +15,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import SimpleNamespace
 from typing import Any, Literal
 
-from ..engine.tokens.vocabulary import compiled
+from ..engine.tokens.vocabulary import added_tokens, compiled
 from ..errors import InvalidRequestError
 from ..message import Delta, Message, ReasoningEnd
 from ..parser import Parser
@@ -259,6 +259,12 @@ class DelegatingParser(Parser):
     def needs_special_tokens(self) -> bool:
         """Always true: the markers are unknown, and the tool grammar sees text alone."""
         return True
+
+    @property
+    def marker_tokens(self) -> list[str]:
+        """All of the tokenizer's added tokens, since the markers are unknown."""
+        added = added_tokens(self._need_tokenizer())
+        return [added[token_id].content for token_id in sorted(added)]
 
     def render(self, message: Message | Mapping[str, Any]) -> str:
         """The text that the model would write for `message`, a `Message` or an OpenAI assistant message."""

@@ -13,11 +13,13 @@ import codecs
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import cached_property
 
 from ...grammar.expressions import Choice, Expr, Splice, Text, transform, written
 from ...grammar.expressions import Sequence as Items
 from ...grammar.format import Format
 from ...grammar.literals import all_literals, is_punctuation
+from ...grammar.stops import stop_strings
 from ..compile.machine import Machine, Options
 from ..compile.patterns import spell
 from .added import AddedTokenSplitter
@@ -95,6 +97,24 @@ class TokenFormat:
                 formats.clear()
             found = formats[format, match_tokens] = cls(vocabulary, format, match_tokens)
         return found
+
+    @cached_property
+    def stop_ids(self) -> frozenset[int]:
+        """The tokens that by themselves end a turn: those of the format, and the tokenizer's own."""
+        vocabulary, stops = self.vocabulary, stop_strings(self.format)
+        found = {token_id for token_id, token in vocabulary.added.items() if token in stops}
+        # A tokenizer's end token that the format uses for something else does not stop generation.
+        if vocabulary.eos_id is not None and vocabulary.eos_id not in self.markers:
+            found.add(vocabulary.eos_id)
+        return frozenset(found)
+
+    @cached_property
+    def marker_tokens(self) -> tuple[str, ...]:
+        """The added tokens that stand in a marker of the output, in the order of their ids."""
+        added, special = self.vocabulary.added, self.vocabulary.special
+        candidates = {token_id: added[token_id] for token_id in sorted(special | self.markers.keys())}
+        in_output = replace(self.format, header=None).expressions()
+        return tuple(_tokens_in(candidates, in_output, self.format.notation.quote).values())
 
     def machine(self, options: Options, splits: bool = False) -> Machine:
         """The machine of the marked format under a request's `options`.
