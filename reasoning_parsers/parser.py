@@ -21,10 +21,10 @@ from .grammar.files import Grammar
 from .grammar.stops import stop_strings
 from .message import Delta, Message, ReasoningEnd
 from .selection import Selection, resolve
-from .tools import read_tool_choice, read_tools
+from .tools import read_tool_choice, read_tools, strict_tools
 
 if TYPE_CHECKING:
-    from .constraints.params import StructuredOutputsParams
+    from .constraints.params import ToolConstraint
 
 _NO_TEXTS: Mapping[int, str] = {}
 _NO_END_IN_ONE = ReasoningEnd(1, implicit=False)  # the answer at nearly every step, and slow to build
@@ -71,7 +71,8 @@ class Parser:
         if prompt is not None and not isinstance(prompt, str):
             _check_prompt_ids(prompt, tokenizer)
         format = resolve(grammar, tokenizer).format(kwargs)
-        schemas = None if tools is None else read_tools(tools)
+        schemas = None if tools is None else read_tools(tools, tool_choice)
+        self._tools = tools
         self._tool_choice = read_tool_choice(tool_choice)
         interleaved = None if interleaved is None else bool(interleaved)  # it is part of a cache's key
         options = Options(self._tool_choice[0] != "none" and schemas != {}, tools is not None, interleaved)
@@ -238,17 +239,21 @@ class Parser:
         return render(self._turn.as_tokenized(), message)
 
     def tool_constraint(
-        self, backend: str = "guidance", parallel_tool_calls: bool = True
-    ) -> StructuredOutputsParams | None:
+        self, backend: str = "guidance", parallel_tool_calls: bool = True, *, best_effort: bool = False
+    ) -> ToolConstraint | None:
         """The decoding constraint that holds calls to the tools and `tool_choice`, or None with no tools.
 
         Args:
             backend: The structured-output back end that will compile it.
             parallel_tool_calls: Whether the turn may hold more than one call.
+            best_effort: Whether to leave out of a schema what cannot be enforced, and list it in the result's
+                `left_out`, instead of refusing the tool. A tool that is marked `"strict": true` stays exact.
         """
         from .constraints.tool_calls import tool_constraint
 
-        return tool_constraint(self._turn.as_tokenized(), *self._tool_choice, backend, parallel_tool_calls)
+        turn = self._turn.as_tokenized()
+        relaxed = set(turn.tools or ()) - strict_tools(self._tools or ()) if best_effort else set()
+        return tool_constraint(turn, *self._tool_choice, backend, relaxed, parallel=parallel_tool_calls)
 
     @property
     def reasoning_start_str(self) -> str | None:

@@ -7,7 +7,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from .errors import InvalidRequestError
 from .schema.subschemas import embedded
@@ -19,30 +19,37 @@ _NOT_PARAMETERS = ("output", "response", "result", "return", "meta", "annotation
 _MODES = {"auto": "auto", "none": "none", "any": "required"}  # of Anthropic's `tool_choice`
 
 
-def read_tools(tools: Sequence[Any]) -> dict[str, Any]:
-    """Each function's name and parameter schema.
+def read_tools(tools: Sequence[Any], choice: Any = None) -> dict[str, Any]:
+    """The name and parameter schema of each function that the model may call.
 
     Args:
         tools: Dicts or pydantic models, in the chat, Responses, Anthropic or MCP form. The functions of a Responses
             namespace go by their own names.
+        choice: The request's `tool_choice`. Where it is `allowed_tools`, the functions that it omits are left out.
     """
     if not isinstance(tools, (list, tuple)):
         raise InvalidRequestError(f"tools must be a list, not {type(tools).__name__}", "tools")
-    schemas = _read_chat_form(tools)
-    if schemas is not None:
+    schemas = _read_chat_form(tools) or _read_any_form(tools)
+    allowed = None if isinstance(choice, str) else _read_allowed_tools(choice)
+    if allowed is None:
         return schemas
-    functions: dict[str, dict[str | None, Any]] = {}
-    for where, namespace, tool in _flattened(tools):
-        if function := _read_function(tool, where):
-            name, schema = function
-            functions.setdefault(name, {})[namespace] = schema
-    return {name: _any_of(name, list(by_namespace.values())) for name, by_namespace in functions.items()}
+    if unknown := allowed.names - schemas.keys():
+        raise InvalidRequestError(f"tool_choice allows {min(unknown)!r}, which is not in `tools`", "tool_choice")
+    return {name: schema for name, schema in schemas.items() if name in allowed.names}
+
+
+def strict_tools(tools: Sequence[Any]) -> frozenset[str]:
+    """The names of the functions that are marked `"strict": true`, among `tools` that `read_tools` has taken."""
+    functions = (tool.get("function") or tool for _, _, tool in _flattened(tools))
+    return frozenset(function["name"] for function in functions if function.get("strict") and "name" in function)
 
 
 def read_tool_choice(choice: Any) -> tuple[str, str | None]:
     """The mode of a request's `choice` (`auto`, `required` or `none`), and the name where one tool is required."""
     if choice is None or choice in ("auto", "required", "none"):
         return choice or "auto", None
+    if allowed := _read_allowed_tools(choice):
+        return allowed.mode, None
     choice = _as_plain_data(choice)
     if isinstance(choice, Mapping):
         function = choice.get("function") or choice
@@ -50,7 +57,39 @@ def read_tool_choice(choice: Any) -> tuple[str, str | None]:
             return "required", function["name"]
         if isinstance(choice.get("type"), str) and choice["type"] in _MODES:
             return _MODES[choice["type"]], None
-    raise InvalidRequestError('tool_choice must be "auto", "required", "none" or a named function', "tool_choice")
+    fault = 'tool_choice must be "auto", "required", "none", a named function or allowed_tools'
+    raise InvalidRequestError(fault, "tool_choice")
+
+
+class _AllowedTools(NamedTuple):
+    mode: str
+    names: frozenset[str]
+
+
+def _read_allowed_tools(choice: Any) -> _AllowedTools | None:
+    """None for any other `tool_choice`. The chat API nests the mode and the list, and the Responses API does not."""
+    choice = _as_plain_data(choice)
+    if not isinstance(choice, Mapping) or choice.get("type") != "allowed_tools":
+        return None
+    terms = choice.get("allowed_tools") or choice
+    if not isinstance(terms, Mapping) or not isinstance(terms.get("tools"), (list, tuple)):
+        raise InvalidRequestError("allowed_tools must have a list of `tools`", "tool_choice")
+    mode = terms.get("mode") or "auto"
+    if mode not in ("auto", "required"):
+        raise InvalidRequestError('the mode of allowed_tools must be "auto" or "required"', "tool_choice")
+    try:
+        return _AllowedTools(mode, frozenset(_read_any_form(terms["tools"])))
+    except InvalidRequestError as error:
+        raise InvalidRequestError(f"in allowed_tools, {error}", "tool_choice") from None
+
+
+def _read_any_form(tools: Sequence[Any]) -> dict[str, Any]:
+    functions: dict[str, dict[str | None, Any]] = {}
+    for where, namespace, tool in _flattened(tools):
+        if function := _read_function(tool, where):
+            name, schema = function
+            functions.setdefault(name, {})[namespace] = schema
+    return {name: _any_of(name, list(by_namespace.values())) for name, by_namespace in functions.items()}
 
 
 def _read_chat_form(tools: Sequence[Any]) -> dict[str, Any] | None:

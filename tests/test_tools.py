@@ -78,3 +78,35 @@ def test_a_misplaced_schema_or_a_broken_namespace_is_named(tool, cause):
 )
 def test_a_tool_with_no_schema_loads(tool):
     assert read_tools([tool, {"type": "web_search"}]) == {"now": {}}
+
+
+OFFERED = [{"name": "read", "parameters": SCHEMA}, {"name": "erase", "parameters": SCHEMA}]
+
+
+@pytest.mark.parametrize("mode", ["auto", "required"])
+@pytest.mark.parametrize("api", ["chat", "responses"])
+def test_allowed_tools_narrow_the_parser_and_its_constraint(api, mode):
+    if api == "chat":
+        terms = {"allowed_tools": {"mode": mode, "tools": [{"type": "function", "function": {"name": "read"}}]}}
+    else:
+        terms = {"mode": mode, "tools": [{"type": "function", "name": "read"}, {"type": "image_generation"}]}
+    parser = Parser("hermes", tools=OFFERED, tool_choice={"type": "allowed_tools", **terms})
+    alone = Parser("hermes", tools=OFFERED[:1], tool_choice=mode)
+    assert parser.tool_constraint("xgrammar") == alone.tool_constraint("xgrammar")
+    message = parser.parse('<tool_call>{"name": "erase", "arguments": {}}</tool_call>')
+    assert [problem.code for problem in message.problems] == ["unknown_tool"]
+
+
+@pytest.mark.parametrize(
+    ("terms", "cause"),
+    [
+        ({"tools": [{"name": "write"}]}, "allows 'write', which is not in `tools`"),
+        ({"tools": "read"}, "a list of `tools`"),
+        ({"tools": [{}]}, r"in allowed_tools, tools\[0\] has no name"),
+        ({"tools": [], "mode": "none"}, "the mode of allowed_tools"),
+    ],
+)
+def test_broken_allowed_tools_are_named(terms, cause):
+    with pytest.raises(InvalidRequestError, match=cause) as caught:
+        Parser("hermes", tools=OFFERED, tool_choice={"type": "allowed_tools", **terms})
+    assert caught.value.param == "tool_choice"

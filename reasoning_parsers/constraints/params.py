@@ -5,7 +5,7 @@ from __future__ import annotations
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
@@ -76,6 +76,29 @@ class StructuredOutputsParams(_ParamFields):
         with blaming(spec.kind):
             spec.check()
         return self
+
+
+class LeftOut(NamedTuple):
+    """A keyword of a tool's schema that a best-effort constraint does not enforce, in one place or more.
+
+    Args:
+        tool: The tool's name.
+        keyword: The JSON Schema keyword, or "parameters" where the whole schema was left out.
+    """
+
+    tool: str
+    keyword: str
+
+
+class ToolConstraint(StructuredOutputsParams):
+    """What `Parser.tool_constraint` returns: a constraint that also says what it does not enforce."""
+
+    _left_out: tuple[LeftOut, ...] = ()
+
+    @property
+    def left_out(self) -> tuple[LeftOut, ...]:
+        """Each keyword that `best_effort` left out, in the order of the tools."""
+        return self._left_out
 
 
 def spec_of(params: StructuredOutputsParams) -> Spec:

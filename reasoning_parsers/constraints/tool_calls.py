@@ -14,7 +14,7 @@ from __future__ import annotations
 
 import contextlib
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -31,14 +31,14 @@ from .calls import CallConstraint
 from .for_guidance import lark_grammar
 from .for_xgrammar import structural_tag
 from .form import Loop, Node, Run, either, none_of, optional, row
-from .params import StructuredOutputsParams
+from .params import LeftOut, ToolConstraint
 
 _LAYOUT = r"[ \n]{0,4}"  # bounded, so that a model cannot stall
 
 
 def tool_constraint(
-    request: RequestFormat, mode: str, name: str | None, backend: str, parallel_tool_calls: bool
-) -> StructuredOutputsParams | None:
+    request: RequestFormat, mode: str, name: str | None, backend: str, relaxed: Collection[str], *, parallel: bool
+) -> ToolConstraint | None:
     """The constraint of a request, or None where it has no tools.
 
     Args:
@@ -46,7 +46,8 @@ def tool_constraint(
         mode: "auto", "required" or "none".
         name: The one tool that is required, if `tool_choice` names one.
         backend: "guidance" or "xgrammar".
-        parallel_tool_calls: Whether the turn may have more than one call.
+        relaxed: The names of the tools that are held to as much of their schemas as can be enforced.
+        parallel: Whether the turn may have more than one call.
     """
     if backend not in ("guidance", "xgrammar"):
         raise InvalidRequestError(
@@ -65,11 +66,22 @@ def tool_constraint(
     if backend == "guidance" or request.tokenizer is not None:  # llguidance matches an added token by its id alone
         added = {request.tokens.vocabulary.added[token]: token for token in request.tokens.markers}
     schemas = {key: schema for key, schema in request.tools.items() if mode != "none" and name in (None, key)}
+    left_out = []
+    for key in [key for key in schemas if key in relaxed]:
+        try:
+            alone = _call_constraints(request, calls, {key: schemas[key]}, for_xgrammar=True)
+            _ConstraintBuilder(request, calls, alone, mode, parallel=parallel).turn()
+        except InvalidRequestError:
+            schemas[key] = {"type": "object"}
+            left_out.append(LeftOut(key, "parameters"))
     tools = _call_constraints(request, calls, schemas, for_xgrammar=backend == "xgrammar")
-    node = _ConstraintBuilder(request, calls, tools, mode, parallel=parallel_tool_calls).turn()
+    node = _ConstraintBuilder(request, calls, tools, mode, parallel=parallel).turn()
     if backend == "guidance":
-        return StructuredOutputsParams(grammar=lark_grammar(node, added))
-    return StructuredOutputsParams(structural_tag=json.dumps(structural_tag(node, added), ensure_ascii=False))
+        constraint = ToolConstraint(grammar=lark_grammar(node, added))
+    else:
+        constraint = ToolConstraint(structural_tag=json.dumps(structural_tag(node, added), ensure_ascii=False))
+    constraint._left_out = tuple(left_out)
+    return constraint
 
 
 @contextlib.contextmanager
