@@ -15,8 +15,8 @@ from .engine.tokens.alignment import Aligner
 from .engine.tokens.history import History
 from .engine.tokens.marks import as_ints
 from .engine.tokens.reasoning_end import TAIL, EndDetector, end_detector_for
+from .engine.tokens.reasoning_markers import reasoning_markers
 from .errors import NEEDS_TOKENIZER, InvalidRequestError
-from .grammar.expressions import written
 from .grammar.files import Grammar
 from .grammar.stops import stop_strings
 from .message import Delta, Message, ReasoningEnd
@@ -257,15 +257,15 @@ class Parser:
 
     @property
     def reasoning_start_str(self) -> str | None:
-        """The reasoning opener, without layout."""
-        thoughts = self._turn.format.thoughts
-        return written(thoughts[0].opener).strip() if thoughts else None
+        """The reasoning opener, without layout, as this tokenizer and request spell it."""
+        pairs = reasoning_markers(self._turn)
+        return pairs[0].opener.strip() if pairs else None
 
     @property
     def reasoning_end_str(self) -> str | None:
-        """The reasoning closer, without layout."""
-        closers = [block.closer for block in self._turn.format.thoughts[:1] if block.closer]
-        return written(closers[0]).strip() if closers else None
+        """The reasoning closer, without layout, as this tokenizer and request spell it."""
+        pairs = reasoning_markers(self._turn)
+        return pairs[0].closer.strip() if pairs and pairs[0].closer else None
 
     @property
     def needs_special_tokens(self) -> bool:

@@ -10,6 +10,20 @@ from ..grammar.files import Grammar
 from .thinking import GrammarReasoningParser
 
 
+class _NamedReasoningParser(GrammarReasoningParser):
+    """The grammar gives the markers here, where in `BaseThinkingReasoningParser` the markers give the grammar."""
+
+    @functools.cached_property
+    def start_token(self) -> str:  # type: ignore[override]
+        """The reasoning opener, or "" where the format has none."""
+        return self._parser.reasoning_start_str or ""
+
+    @functools.cached_property
+    def end_token(self) -> str:  # type: ignore[override]
+        """The reasoning closer, or "" where the format has none."""
+        return self._parser.reasoning_end_str or ""
+
+
 class _PicklableClass(type):
     """A class that is no module's attribute needs a metaclass to be pickled."""
 
@@ -20,7 +34,7 @@ def adapter_class(grammar: Grammar | str) -> type[GrammarReasoningParser]:
     family = grammar if isinstance(grammar, str) else grammar.name
     name = "".join(filter(str.isalnum, family.title())) + "ReasoningParser"
     members = {"_grammar": staticmethod(lambda: grammar), "_source": grammar, "__module__": __name__}
-    return cast(type[GrammarReasoningParser], _PicklableClass(name, (GrammarReasoningParser,), members))
+    return cast(type[GrammarReasoningParser], _PicklableClass(name, (_NamedReasoningParser,), members))
 
 
 def _reduce(adapter: Any) -> Any:

@@ -40,6 +40,9 @@ class GrammarReasoningParser(ReasoningParser):
             `Parser`. Others are ignored.
     """
 
+    start_token: str
+    end_token: str
+
     def __init__(self, tokenizer: Any, *args: Any, **kwargs: Any) -> None:
         super().__init__(tokenizer, *args, **kwargs)
         self._terms = {name: kwargs[name] for name in _TERMS if name in kwargs}
@@ -155,6 +158,16 @@ class GrammarReasoningParser(ReasoningParser):
         """The reasoning closer, if it is known."""
         return self._parser.reasoning_end_str
 
+    @functools.cached_property
+    def start_token_id(self) -> int | None:
+        """The id of `start_token`, or `None` where that is not one token."""
+        return self.vocab.get(self.start_token)
+
+    @functools.cached_property
+    def end_token_id(self) -> int | None:
+        """The id of `end_token`, or `None` where that is not one token."""
+        return self.vocab.get(self.end_token)
+
 
 class BaseThinkingReasoningParser(GrammarReasoningParser):
     """A subclass gives `start_token` and `end_token`. As in vLLM, the output starts inside reasoning.
@@ -166,9 +179,6 @@ class BaseThinkingReasoningParser(GrammarReasoningParser):
             `Parser`. Others are ignored.
     """
 
-    start_token: str
-    end_token: str
-
     def __init__(self, tokenizer: Any, *args: Any, **kwargs: Any) -> None:
         super().__init__(tokenizer, *args, **kwargs)
         markers = getattr(self, "start_token", None), getattr(self, "end_token", None)
@@ -177,16 +187,6 @@ class BaseThinkingReasoningParser(GrammarReasoningParser):
 
     def _grammar(self) -> Grammar:
         return _block_grammar(self.start_token, self.end_token, type(self).__name__)
-
-    @functools.cached_property
-    def start_token_id(self) -> int | None:
-        """The id of `start_token`, or `None` where that is not one token."""
-        return self.vocab.get(self.start_token)
-
-    @functools.cached_property
-    def end_token_id(self) -> int | None:
-        """The id of `end_token`, or `None` where that is not one token."""
-        return self.vocab.get(self.end_token)
 
 
 @functools.lru_cache(maxsize=64)

@@ -46,7 +46,7 @@ class EndDetector:
     def __init__(self, tokens: TokenFormat, options: Options, thought: Block | None) -> None:
         self._tokens = tokens
         machine = tokens.machine(options, splits=True)
-        explicit, implicit = _ending_markers(machine, [thought] if thought else _likely_thoughts(machine))
+        explicit, implicit = _ending_markers(machine, [thought] if thought else likely_thoughts(machine))
         endings = Choice((*explicit, *implicit))
         # A reasoning message can look like the start of a call's, so it is matched first and passed over.
         lookalikes = [block.opener for block in machine.format.thoughts] if machine.in_messages else []
@@ -105,7 +105,7 @@ class EndDetector:
         return None
 
 
-def _likely_thoughts(machine: Machine) -> list[Block]:
+def likely_thoughts(machine: Machine) -> list[Block]:
     """Of several pairs of markers, the model's are those that its tokenizer has tokens for."""
     thoughts = machine.format.thoughts
     with_tokens = [block for block in thoughts if block.closer and re.search(f"[{MARKS}]", written(block.closer))]
