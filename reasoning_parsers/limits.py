@@ -24,3 +24,4 @@ ANCHOR_GROUPS = 64
 
 SCHEMA_INDIRECTION = 32  # $ref, anyOf, oneOf and allOf, followed to find one value's type
 SCHEMA_PATTERN_SECONDS = 2.0  # to take a request's regex apart, or to try a part of it
+VALIDATION_SECONDS = 2.0  # of CPU time, to check all the calls of a turn against their schemas

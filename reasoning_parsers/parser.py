@@ -11,6 +11,7 @@ from .engine.compile.machine import Options
 from .engine.request import RequestFormat
 from .engine.run.fast_paths import FastPaths
 from .engine.run.stream import Stream
+from .engine.strict.stream import Demands
 from .engine.tokens.alignment import Aligner
 from .engine.tokens.history import History
 from .engine.tokens.marks import as_ints
@@ -45,6 +46,8 @@ class Parser:
         whitespace: "trim" removes whitespace that touches a marker at either end of a field, and "keep" leaves it.
         interleaved: Whether reasoning may open again after content. None leaves that to the grammar.
         match_tokens: Whether, where ids are given, only an added token makes a marker, and not its spelling.
+        strict: Whether to add a problem for all that was tolerated, for arguments that fail their schema, and for a
+            call that `tool_choice` demands in vain. No field changes.
     """
 
     _stream: Stream
@@ -60,6 +63,8 @@ class Parser:
         whitespace: Literal["trim", "keep"] = "trim",
         interleaved: bool | None = None,
         match_tokens: bool = True,
+        *,
+        strict: bool = False,
     ) -> None:
         kwargs = {} if chat_template_kwargs is None else chat_template_kwargs
         if not isinstance(kwargs, (dict, Mapping)):
@@ -78,6 +83,7 @@ class Parser:
         options = Options(self._tool_choice[0] != "none" and schemas != {}, tools is not None, interleaved)
         switched, trims = format.start.switched(kwargs), whitespace == "trim"
         self._turn = RequestFormat(format, options, schemas, prompt, switched, trims, tokenizer, match_tokens)
+        self._demands = Demands.of(schemas, *self._tool_choice) if strict else None
         self._begun = False
         self._aligner: Aligner | None = None
         # A token whose text stands here needs no aligning. None where the stream is of text alone.
@@ -146,8 +152,8 @@ class Parser:
     def _open(self, token_ids: Sequence[int] | None) -> tuple[Stream, Aligner | None]:
         turn = self._turn
         if turn.tokenizer is None or token_ids is None or not len(token_ids):
-            return turn.open(), None
-        return turn.open(marked=True), Aligner(turn.tokens)
+            return turn.open(demands=self._demands), None
+        return turn.open(marked=True, demands=self._demands), Aligner(turn.tokens)
 
     def _begin(self, token_ids: Sequence[int]) -> None:
         self._stream, self._aligner = self._open(token_ids)

@@ -8,6 +8,7 @@ The pipeline
                consumes it, and writes to the fields and the calls, from which the `Delta` is taken.
     values/    One reader for each notation of a value, behind one protocol. Each writes JSON text.
     tokens/    Token ids, as marked text for the same machine.
+    strict/    For `strict=True`: the finished turn, held to the format that templates write.
 
 What depends on the grammar alone is decided in compile/. What depends on the request's tools, or on the text so
 far, is decided in run/, by the reader that takes or refuses a transition.

@@ -59,3 +59,22 @@ NO_ARGUMENTS_KEY = _incomplete("The record of {name!r} has no arguments key, and
 KEY_OF_ITS_OWN = _incomplete("The record of {name!r} has no opener, and a key that no call has")
 PROSE_AFTER_CALL = _incomplete("Prose follows the call of {name!r} on its line, so it may be only a mention")
 DEEP_VALUE = ProblemKind("malformed_call", "A value in the call of {name!r} nests too deep, and is a string.")
+
+
+def _off_format(text: str) -> ProblemKind:
+    return ProblemKind("off_format", text)
+
+
+# Only a strict parser reports the rest.
+UNEXPECTED_MARKUP = _off_format("At {position} the output has {found!r}{hint}.")
+EARLY_END = _off_format("The output ends at {position}{hint}.")
+MARKER_IN_TEXT = _off_format("The marker {marker!r} at {position} stands in text, and outside code.")
+TEXT_AFTER_END = _off_format("The output goes on after the end token at {position}.")
+EMPTY_TURN = _off_format("The turn has no answer and no call.")
+ARGUMENTS_IN_STRING = _off_format("The arguments of {name!r} stand in a string.")
+WRAPPED_ARGUMENTS = _off_format("The arguments of {name!r} stand inside one parameter.")
+REPEATED_KEY = _off_format("The call of {name!r} has the key {key!r} twice.")
+LOOSE_NOTATION = _off_format("The value at {position}, in the call of {name!r}, is not in the format's notation.")
+LOOSE_NAME = _off_format("The name at {position} was read as {name!r}, which the format spells otherwise.")
+SCHEMA_VIOLATION = ProblemKind("schema_violation", "The arguments of {name!r} fail its schema: {fault}.")
+MISSING_CALL = ProblemKind("missing_call", "tool_choice demands a call of {tool}, and the turn has none.")

@@ -12,6 +12,7 @@ from ..message import Message
 from .compile.machine import Machine, Options, compile_machine
 from .run.start import TurnStart, last_header, open_stream, turn_so_far
 from .run.stream import Stream
+from .strict.stream import Demands, StrictStream
 from .tokens.marks import TokenFormat
 from .tokens.vocabulary import Vocabulary
 
@@ -41,10 +42,19 @@ class RequestFormat:
         """This turn with its markers as the tokenizer, if any, spells them: a checkpoint's suffix is filled in."""
         return self if self.tokenizer is None else replace(self, format=self.tokens.format, _tokens=None)
 
-    def open(self, *, marked: bool = False) -> Stream:
-        """A stream of plain or of marked text, in the state in which the prompt leaves the turn."""
+    def open(self, *, marked: bool = False, demands: Demands | None = None) -> Stream:
+        """A stream of plain or of marked text, in the state in which the prompt leaves the turn.
+
+        With a strict request's `demands`, it judges the turn once that has ended.
+        """
         machine = self.tokens.machine(self.options) if marked else compile_machine(self.format, self.options)
-        return open_stream(machine, self.tools, self.tail(marked=marked), switched=self.switched, trims=self.trims)
+        tail = self.tail(marked=marked)
+        if demands is None:
+            return open_stream(machine, self.tools, tail, switched=self.switched, trims=self.trims)
+        stream = open_stream(machine, self.tools, tail, switched=self.switched, trims=self.trims, kind=StrictStream)
+        assert isinstance(stream, StrictStream)
+        stream.begin(tail, demands)
+        return stream
 
     def start(self, *, for_tokens: bool = False) -> TurnStart:
         """Where the turn starts. `for_tokens` gives it in marked text, with reasoning split even under %unsplit."""

@@ -64,6 +64,7 @@ class ReasoningHalf:
     resumes: bool = False
     fallback: bool = False
     unsplit: bool = False
+    writes: frozenset[str] = frozenset()
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -98,6 +99,7 @@ class Format(SharedMarkers, ReasoningHalf, ToolHalf):
             resumes=flag("resumes"),
             fallback=flag("fallback"),
             unsplit=flag("unsplit"),
+            writes=frozenset(settings.get("writes", ())),
             calls=calls,
             notation=Notation.of(settings),
             parses_calls=calls is not None,

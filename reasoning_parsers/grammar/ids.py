@@ -52,6 +52,15 @@ class IdForm:
         prefix, _, suffix = self.parts
         return prefix + os.urandom(self.random_length).translate(_BYTE_TO_ALPHANUMERIC).decode() + suffix
 
+    def fits(self, call_id: str, name: str) -> bool:
+        """Whether `call_id` is of this form, for a call of `name`."""
+        if self.text == DEFAULT_IDS:  # The family states no form of its own.
+            return bool(re.fullmatch(r"[\w.:-]{1,128}", call_id))
+        random = self.random_length
+        fields = {"name": re.escape(name), "index": "[0-9]+", f"random:{random}": f"[a-zA-Z0-9]{{{random}}}"}
+        pattern = "".join(fields[part] if place % 2 else re.escape(part) for place, part in enumerate(self.parts))
+        return bool(re.fullmatch(pattern, call_id))
+
     def split(self, written: str, offered: Collection[str] = ()) -> tuple[str, str]:
         """The name in an id that holds one, and the id itself, or "" where that is not of this form.
 

@@ -30,6 +30,7 @@ _FORMS = {
     "resumes": _FLAG,
     "fallback": _FLAG,
     "unsplit": _FLAG,
+    "writes": (r"((opener|lone_closer)\0?)*", "any of opener and lone_closer"),
     "ids": (
         IDS_PATTERN,
         'a form with {index} or {random:N}, such as "call_{random:24}" or "functions.{name}:{index}"',

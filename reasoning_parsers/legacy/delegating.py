@@ -49,6 +49,7 @@ class DelegatingParser(Parser):
         whitespace: `"trim"` drops whitespace next to a marker, and `"keep"` keeps it.
         interleaved: As for `Parser`. Only a class that is built on a grammar heeds it.
         match_tokens: As for `Parser`. Only a class that is built on a grammar heeds it.
+        strict: As for `Parser`. It judges the content and the calls, since only the class knows reasoning's markers.
     """
 
     def __init__(
@@ -63,13 +64,15 @@ class DelegatingParser(Parser):
         whitespace: Literal["trim", "keep"] = "trim",
         interleaved: bool | None = None,
         match_tokens: bool = True,
+        *,
+        strict: bool = False,
     ) -> None:
         if tokenizer is None and isinstance(reasoning_parser, ReasoningParser):
             tokenizer = reasoning_parser.model_tokenizer
         tool = tool_parser if isinstance(tool_parser, Selection) else select(None, tool_parser)
         arguments = tool, tokenizer, tools, tool_choice, None, chat_template_kwargs, whitespace
-        super().__init__(*arguments)
-        self._new_tool_stage = functools.partial(Parser, *arguments)
+        super().__init__(*arguments, strict=strict)
+        self._new_tool_stage = functools.partial(Parser, *arguments, strict=strict)
         self._given = reasoning_parser
         self._given_prompt = prompt
         self._model_tokenizer = compiled(tokenizer)

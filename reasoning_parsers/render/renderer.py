@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-import re
 import reprlib
 from collections.abc import Mapping
 from dataclasses import replace
@@ -123,18 +122,10 @@ def _fit_ids(calls: list[InputCall], form: IdForm) -> None:
     """Gives each call whose id is not of the family's form one that is."""
     taken = {call.id for call in calls}
     for index, call in enumerate(calls):
-        if not re.fullmatch(_id_pattern(form, call.name), call.id):
+        if not form.fits(call.id, call.name):
             fresh = (form.fresh(call.name, number) for number in itertools.count(index))
             call.id = next(candidate for candidate in fresh if candidate not in taken)
             taken.add(call.id)
-
-
-def _id_pattern(form: IdForm, name: str) -> str:
-    if form == IdForm():  # The family states no form of its own.
-        return r"[\w.:-]{1,128}"
-    random = form.random_length
-    fields = {"name": re.escape(name), "index": "[0-9]+", f"random:{random}": f"[a-zA-Z0-9]{{{random}}}"}
-    return "".join(fields[part] if place % 2 else re.escape(part) for place, part in enumerate(form.parts))
 
 
 def _refuse_difference(message: RenderInput, read: RenderInput) -> NoReturn:

@@ -36,7 +36,7 @@ class TurnWriter:
         """The text of the turn."""
         format = self._format
         answer = format.answers[0] if format.answers else None
-        in_answer = self._starts_in_answer()
+        in_answer = self._start.in_answer
         if answer and in_answer and self._reasoning and format.in_messages:
             self._close(answer, ends_turn=False)
             in_answer = False
@@ -49,15 +49,6 @@ class TurnWriter:
         if format.calls and self._calls:
             self._write_calls(format.calls)
         return self._text
-
-    def _starts_in_answer(self) -> bool:
-        start = self._start
-        if start.thought:
-            return False
-        if self._format.in_messages:
-            return start.in_message
-        openers = (written(block.opener).strip() for block in self._format.answers)
-        return start.has_content or any(opener in (start.prompt_tail or "") for opener in openers)
 
     def _write_reasoning(self) -> None:
         is_open = self._start.thought is not None

@@ -21,6 +21,7 @@ MAX_REFERENCES = 1_000
 COMBINATORS = ("anyOf", "oneOf", "allOf")
 # The keywords that hold subschemas by name, and those that hold one subschema or a list of them.
 _NAMED = ("properties", "patternProperties", "dependentSchemas", "dependencies")
+_DEFINITIONS = ("$defs", "definitions")
 _NESTED = (
     *COMBINATORS,
     *("items", "prefixItems", "additionalItems", "unevaluatedItems", "contains", "not", "if", "then", "else"),
@@ -46,11 +47,15 @@ def unenforced(feature: str) -> ValueError:
     return ValueError(f"this back end cannot enforce {feature}")
 
 
-def subschemas(root: JsonSchema) -> list[JsonSchema]:
-    """Each schema that `root` applies, once. Data, such as a `default`, and unused definitions are not among them."""
+def subschemas(root: JsonSchema, *, with_definitions: bool = False) -> list[JsonSchema]:
+    """Each schema that `root` applies, once. Data, such as a `default`, is not among them.
+
+    Nor are unused definitions, unless `with_definitions` asks for them.
+    """
+    keywords = _NAMED + _NESTED + (_DEFINITIONS if with_definitions else ())
     found, seen = [root], {id(root)}
     for schema in found:
-        for child in _children(schema, root):
+        for child in _children(schema, root, keywords):
             if id(child) not in seen:
                 seen.add(id(child))
                 found.append(child)
@@ -98,7 +103,7 @@ def _children(
 ) -> Iterator[JsonSchema]:
     children = [resolve(schema["$ref"], root)] if "$ref" in schema else []
     for keyword, value in schema.items():
-        if keyword in _NAMED and keyword in keywords and isinstance(value, dict):
+        if keyword in _NAMED + _DEFINITIONS and keyword in keywords and isinstance(value, dict):
             children += value.values()
         elif keyword in keywords:
             children += value if isinstance(value, list) else [value]

@@ -26,12 +26,12 @@ _TYPE_WORDS = {name: frozenset({name}) for name in ANY} | {"number": frozenset({
 # Tools that were described from Python, Java or JavaScript code have that language's words, in any case.
 _SYNONYMS = {
     "string": ("str", "char"),
-    "integer": ("int", "long", "short", "bigint"),
+    "integer": ("int", "long", "short", "byte", "bigint"),
     "number": ("float", "double"),
     "boolean": ("bool",),
     "null": ("none", "nonetype"),
-    "array": ("list", "tuple", "set", "arraylist"),
-    "object": ("dict", "map", "hashmap"),
+    "array": ("list", "tuple", "set", "arraylist", "queue", "stack"),
+    "object": ("dict", "map", "hashmap", "hashtable"),
 }
 _TYPE_WORDS |= {word: _TYPE_WORDS[name] for name, words in _SYNONYMS.items() for word in words}
 _TYPE_WORDS["any"] = ANY

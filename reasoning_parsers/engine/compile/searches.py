@@ -23,19 +23,19 @@ class MarkerSearches(Shared):
 
     @cached_property
     def reasoning_closer(self) -> re.Pattern[str]:
-        return _finding(marker.expr for marker in self._reasoning_closers)
+        return finding(marker.expr for marker in self._reasoning_closers)
 
     @cached_property
     def call_opener(self) -> re.Pattern[str]:
-        return _finding(marker.expr for marker in self._calls.openers())
+        return finding(marker.expr for marker in self._calls.openers())
 
     @cached_property
     def last_call_closer(self) -> re.Pattern[str]:
-        return _finding(marker.expr for marker in self._calls.last_closers())
+        return finding(marker.expr for marker in self._calls.last_closers())
 
     @cached_property
     def any_call_marker(self) -> re.Pattern[str]:
-        return _finding(self._calls.markers.markers)
+        return finding(self._calls.markers.markers)
 
     @cached_property
     def has_last_closer(self) -> bool:
@@ -52,7 +52,8 @@ class MarkerSearches(Shared):
         return Transitions([Route.by(marker, action) for action, kind in markers.items() for marker in kind])
 
 
-def _finding(exprs: Iterable[Expr]) -> re.Pattern[str]:
+def finding(exprs: Iterable[Expr]) -> re.Pattern[str]:
+    """A pattern that matches the first character of any of the markers, with all of it as group 1."""
     markers = list(exprs)
     literals = {literal for marker in markers for literal in first_literals(marker)}
     return searching(f"({either(map(spell, markers)).whole})", literals)

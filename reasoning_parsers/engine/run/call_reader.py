@@ -37,7 +37,7 @@ from ..values.reader import ValueReader
 from ..values.scanner import JsonReader, WrappedJsonReader
 from ..values.tagged import TaggedReader
 from .buffer import Buffer
-from .calls import CallBuilder, Calls
+from .calls import CallBuilder, Calls, Taken
 from .closing import Closing
 from .fields import Fields
 from .lookahead import Lookahead
@@ -279,6 +279,8 @@ class CallReader(MarkupReader):
         self._report_slips(transition, was_quoted=was_quoted)
         if call := calls.open:
             self._fill_in(call, transition, words)
+            if calls.keeps_transitions and found:
+                call.taken.append(Taken.of(transition, found, buffer.position, buffer.base + stop))
         if "MEMBER" in words:
             self._records.add_member(words, is_bare=transition.only_offered)
         self._enter(target, stop, words, is_mended=bool(transition.mend))

@@ -15,6 +15,7 @@ from ...message import Problem, ToolCall, ToolCallDelta
 from ...schema.types import UNKNOWN, Schema
 from .. import problems
 from ..compile.machine import Machine
+from ..compile.states import CallState, CallTransition, TextState
 from ..values.arguments import Arguments
 from .buffer import Buffer
 from .fields import Unmark
@@ -29,12 +30,27 @@ class Member(NamedTuple):
     value: list[str]  # its JSON text, which a reader may still be writing
 
 
+class Taken(NamedTuple):
+    """A transition that was taken in a call: where it and each of its `words` stand in the output."""
+
+    start: int
+    end: int
+    words: dict[str, tuple[int, int]]  # by the name of the hole
+    target: TextState | CallState | None
+
+    @classmethod
+    def of(cls, transition: CallTransition, found: Any, start: int, end: int) -> Taken:
+        shift = end - found.end(found.lastgroup)  # the match may be on a copy of the text
+        words = {hole: (found.start(n) + shift, found.end(n) + shift) for hole, n in transition.groups.items()}
+        return cls(start, end, words, transition.target)
+
+
 class CallBuilder:
     """One call. Readers append its JSON text to `fresh`."""
 
     __slots__ = (
         "_unmark", "complete", "ends_at", "fault", "fresh", "held", "holds_markup", "id", "index", "is_doubtful",
-        "is_settled", "members", "mends", "name", "sent",
+        "is_settled", "members", "mends", "name", "sent", "taken",
     )  # fmt: skip
 
     def __init__(self, unmark: Unmark) -> None:
@@ -51,6 +67,7 @@ class CallBuilder:
         self.holds_markup = False  # in a tagged value
         self.members: list[Member] = []  # the other keys of its record
         self.mends: dict[str, int] = {}  # each slip that was undone, with where it was first met
+        self.taken: list[Taken] = []  # up to the end of its arguments, under `Calls.keeps_transitions`
 
     def __str__(self) -> str:
         return self._plain("".join(self.sent + self.held + self.fresh))
@@ -106,6 +123,7 @@ class Calls:
         "_problems",
         "all",
         "arguments",
+        "keeps_transitions",
         "open",
         "ranges",
         "tools",
@@ -124,6 +142,7 @@ class Calls:
         self.unsealed: CallBuilder | None = None
         self.arguments = _NO_ARGUMENTS  # of the last call that began
         self.ranges: list[tuple[int, int]] = []
+        self.keeps_transitions = False  # for a strict parser
         self._handed_out = 0  # so many calls, whole
 
     @property

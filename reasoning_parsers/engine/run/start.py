@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from ...grammar.expressions import written
 from ...grammar.format import Block, Format
 from ..compile.end_tokens import visible_end
 from ..compile.machine import Machine
@@ -45,6 +46,16 @@ class TurnStart:
             pending="".join(stream.buffer.withheld),
         )
 
+    @property
+    def in_answer(self) -> bool:
+        """Whether the prompt has opened the answer, so that the model writes no opener for it."""
+        if self.thought:
+            return False
+        if self.format.in_messages:
+            return self.in_message
+        openers = (written(block.opener).strip() for block in self.format.canonical.answers)
+        return self.has_content or any(opener in (self.prompt_tail or "") for opener in openers)
+
 
 def last_header(machine: Machine, text: str, before: int) -> tuple[int, int] | None:
     """The start and end of the last header that begins before a position."""
@@ -73,10 +84,16 @@ def turn_so_far(machine: Machine, prompt: str) -> str | None:
 
 
 def open_stream(
-    machine: Machine, tools: Mapping[str, Any] | None, tail: str | None, *, switched: bool | None, trims: bool
+    machine: Machine,
+    tools: Mapping[str, Any] | None,
+    tail: str | None,
+    *,
+    switched: bool | None,
+    trims: bool,
+    kind: type[Stream] = Stream,
 ) -> Stream:
     """A stream that has read the `tail` of the prompt. Where there is none, the switch and the default decide."""
-    stream = Stream(machine, tools, trims=trims)
+    stream = kind(machine, tools, trims=trims)
     fields = stream.fields
     inside = machine.format.start.inside
     if tail:
@@ -86,7 +103,7 @@ def open_stream(
             and fields.state is machine.content
             and not (stream.buffer.withheld or stream.call_reader.state)
         ):
-            return Stream(machine, tools, trims=trims)
+            return kind(machine, tools, trims=trims)
         stream.problems.clear()
         stream.calls.all[:] = [call for call in stream.calls.all if call is stream.calls.open]
         inside = False
