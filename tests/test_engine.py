@@ -1,8 +1,10 @@
 """What the engine's parts promise each other."""
 
+import json
 import re
 from pathlib import Path
 
+import pytest
 from click.testing import CliRunner
 from hypothesis import strategies as st
 from test_properties import WHITESPACE, check, every_grammar
@@ -35,6 +37,20 @@ def test_the_fast_paths_give_the_deltas_of_the_slow_path(grammar):
 
     outputs = testing.outputs(grammar) | testing.damaged(grammar)
     check(st.tuples(outputs, st.sampled_from(WHITESPACE), st.integers(1, 5)), agree, 0.08)
+
+
+@pytest.mark.parametrize("name", ["hermes", "qwen3_coder", "minicpm5", "minimax_m3", "pythonic", "gemma4"])
+def test_the_fast_paths_agree_on_long_values(name):
+    code = 'if a < b <|im: print(f"{a}\\n", {"k": {}}  )\n}\n  }\n</p> &amp; 字'
+    rows = [{"id": n, "tags": ["a}", {}]} for n in range(9)]
+    arguments = {"code": code, "rows": rows, "list_at_first": json.dumps(rows) + code * 3, "number_at_first": "12 m"}
+    tools = [{"name": "f", "parameters": {"properties": {"code": {"type": "string"}, "rows": {"type": "array"}}}}]
+    call = {"id": "a", "type": "function", "function": {"name": "f", "arguments": json.dumps(arguments)}}
+    text = Parser(name, tools=tools).render({"tool_calls": [call]})
+    request = request_format(Parser(name, tools=tools))
+    for size in (1, 2, 3, 5, 8, 13, 40, 100):
+        pieces = [text[start : start + size] for start in range(0, len(text), size)]
+        assert list(map(said, map(request.open().feed, pieces))) == list(map(said, map(request.open().step, pieces)))
 
 
 def test_plain_text_takes_a_fast_path():

@@ -165,7 +165,6 @@ class Transitions(Shared):
         self.literals = {text for route in routes if route.first for text in first_literals(route.first.expr)}
         firsts = one_of(text[0] for text in self.literals)
         self.first_character = f"[{firsts}]" if firsts else "(?!)"  # as a pattern
-        self.caches: dict[object, Any] = {}  # of the fast paths
         self._spelling = merged.spelling
 
     @cached_property

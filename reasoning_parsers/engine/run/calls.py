@@ -85,9 +85,10 @@ class CallBuilder:
                 return ""
             text = "".join(self.held)
             self.held.clear()
-        if "}" in text and not self.is_settled and (body := text.rstrip()).endswith("}"):
-            self.held.append(text[len(body) - 1 :])
-            text = body[:-1]
+        if "}" in text and not self.is_settled and is_withheld(text):
+            brace = text.rindex("}")
+            self.held.append(text[brace:])
+            text = text[:brace]
         self.sent.append(text)
         return self._plain(text)
 
@@ -103,6 +104,11 @@ class CallBuilder:
 
     def _plain(self, text: str) -> str:
         return self._unmark(text) if self._unmark else text
+
+
+def is_withheld(json_text: str) -> bool:
+    """Whether a call that is not settled keeps the end of this text back."""
+    return json_text.rstrip().endswith("}")
 
 
 def _parses(text: str) -> bool:

@@ -1,120 +1,34 @@
-"""The fast paths: a delta in which no event can happen costs one look-up in a cache.
-
-They hold no rule of their own. The first time that a state meets a delta, the owners of the rules are asked: the
-state's transitions and the end tokens, whether any markup can begin in it; a scratch field or value reader, what
-becomes of it. Deltas are mostly tokens, and few tokens make up most text, so the answer is remembered.
+"""The fast paths: a delta in which no event can happen costs one look-up in a cache of its state (delta_caches.py).
 
 A path returns None for any other delta, which then takes the slow path. Before that, `commit` tells the buffer, the
 field and the value reader what has happened meanwhile. A path withholds text only by leaving it `deferred`. That
 cannot change a result, since it only moves a cut between deltas.
+
+    _text          reasoning or content
+    _markup        the start of a transition
+    _value         a value whose reader has a mode, so that its JSON can be looked up
+    _open_value    a tagged value whose type is still open, so that nothing is handed out
 """
 
 from __future__ import annotations
 
 import functools
-import re
 from collections.abc import Callable
 from typing import Any
 
 from ...message import Delta, ToolCallDelta
 from ..compile.end_tokens import EndTokens
-from ..compile.patterns import MARKS
 from ..compile.states import CLOSING, Reading, Transitions
-from ..shared import Shared
-from ..values.reader import Mode, ValueReader
 from .buffer import Buffer
 from .call_reader import CallReader
 from .calls import Calls
-from .fields import Fields, split_certain
-
-_MOST_DEFERRED = 200  # it is copied with each delta, so a flood takes the slow path
-_LONGEST_REMEMBERED = 80
-_MOST_REMEMBERED = 8192
-_find_mark = re.compile(f"[{MARKS}]").search
+from .delta_caches import CACHES, MOST_DEFERRED, BegunMarkup, PlainText, ValueText
+from .fields import Fields
 
 # A dataclass's own __init__ costs as much as the rest of a fast path.
 blank_delta: Callable[[], Delta] = functools.partial(object.__new__, Delta)
 _blank_call: Callable[[], ToolCallDelta] = functools.partial(object.__new__, ToolCallDelta)
-
-
-class DeltaCache(dict[str, Any], Shared):
-    """What each delta comes to, in the state that these transitions leave. None means the slow path."""
-
-    def __init__(self, transitions: Transitions, ending: EndTokens) -> None:
-        self.transitions = transitions
-        self.ending = ending
-
-    @classmethod
-    def of(cls, transitions: Transitions, ending: EndTokens, *details: Any) -> Any:
-        key = (cls, *details)
-        if key not in transitions.caches:
-            transitions.caches[key] = cls(transitions, ending, *details)
-        return transitions.caches[key]
-
-    def __missing__(self, text: str) -> Any:
-        answer = self.judge(text)
-        if len(text) <= _LONGEST_REMEMBERED:
-            if len(self) >= _MOST_REMEMBERED:
-                self.clear()
-            self[text] = answer
-        return answer
-
-    def judge(self, text: str) -> Any:
-        raise NotImplementedError
-
-    def is_notable(self, text: str) -> bool:
-        """Whether it may end the turn, or has a token's mark, which only the slow path takes out."""
-        return bool(not text or self.ending.may_begin_in(text) or _find_mark(text))
-
-
-class _TrimmedText(DeltaCache):
-    """Gives the text to hand out, and the whitespace to defer."""
-
-    def judge(self, text: str) -> tuple[str, str] | None:
-        return None if self.is_notable(text) or self.transitions.search(text, 0) else self.split(text)
-
-    def split(self, text: str) -> tuple[str, str]:
-        return split_certain(text)
-
-
-class _KeptText(_TrimmedText):
-    def split(self, text: str) -> tuple[str, str]:
-        return text, ""
-
-
-class _BegunMarkup(DeltaCache):
-    """Says whether a text, after one character of context, is the start of a transition and no more."""
-
-    def judge(self, text: str) -> bool:
-        found: Any = len(text) < _MOST_DEFERRED and self.transitions.match(text + "\0", 1)
-        return bool(found) and found.end(found.lastgroup) > len(text)
-
-
-class _ValueText(DeltaCache):
-    """For a reader in one mode, with some text deferred. Gives the JSON to hand out, and the cache that follows."""
-
-    def __init__(
-        self, transitions: Transitions, ending: EndTokens, kind: type[ValueReader], mode: Mode, deferred: str
-    ) -> None:
-        super().__init__(transitions, ending)
-        self.kind, self.mode, self.deferred = kind, mode, deferred
-
-    def judge(self, text: str) -> tuple[str, _ValueText] | None:
-        reader = self.kind([])
-        reader.mode = self.mode
-        text = self.deferred + text
-        if self.is_notable(text) or not reader.is_plain(text):
-            return None
-        if reader.ends_at_markup and self.transitions.search(text, 0):
-            return None
-        rest = text[reader.read(text, final=False) :]
-        if reader.done or reader.failed or reader.mends or not reader.valid or reader.mode is None or len(rest) > 1:
-            return None
-        json_text = "".join(reader.out)
-        if json_text.rstrip().endswith("}"):  # the call decides when that can be handed out
-            return None
-        return json_text, _ValueText.of(self.transitions, self.ending, self.kind, reader.mode, rest)
-
+_BETWEEN = Reading.BETWEEN
 
 FastPath = Callable[["FastPaths", str], Delta | None]
 
@@ -122,12 +36,13 @@ FastPath = Callable[["FastPaths", str], Delta | None]
 class FastPaths:
     __slots__ = (
         "_before", "_buffer", "_cache", "_call", "_call_reader", "_calls", "_ending", "_fields", "_in_reasoning",
-        "deferred", "path", "uncommitted",
+        "_room", "deferred", "path", "uncommitted",
     )  # fmt: skip
     _cache: Any
     _call: Any
     _before: str  # the character of context, and what the buffer withholds
     _in_reasoning: bool
+    _room: int  # for so many more characters, the value reader is sure to write nothing
 
     def __init__(self, ending: EndTokens, buffer: Buffer, fields: Fields, calls: Calls, reader: CallReader) -> None:
         self._ending = ending
@@ -145,15 +60,18 @@ class FastPaths:
             return
         text = "".join(self.uncommitted)
         self.uncommitted.clear()
-        if value := self._call_reader.value:
+        value = self._call_reader.value
+        if value is None:
+            self._fields.open.extend(text)
+        elif self.path is _open_value:
+            value.step(text, 0, len(text), final=False)
+        else:
             value.mode = self._cache.mode
             self.deferred = self._cache.deferred
             text = text.removesuffix(self.deferred)
             self.path = slow
-            if value.ends_at_markup:
-                self._call_reader.note_text(text)
-        else:
-            self._fields.open.extend(text)
+        if value and value.ends_at_markup:
+            self._call_reader.note_text(text)
         if text:
             self._buffer.skip(text)
 
@@ -167,33 +85,37 @@ class FastPaths:
         elif state is CLOSING:
             self._wait_for(fields.edge_transitions())
         elif state is not None:
-            if state.reading is Reading.BETWEEN:
+            if state.reading is _BETWEEN:
                 self._wait_for(state.transitions)
             else:
                 self._choose_value(state.transitions)
         elif fields.at_edge:
             self._wait_for(fields.edge_transitions() if fields.open.trims else None)
         else:
-            kind = _TrimmedText if fields.open.trims else _KeptText
-            self._cache = kind.of(fields.state.running, self._ending)
+            self._cache = CACHES[PlainText, fields.state.running, self._ending, fields.open.trims]
             self._in_reasoning = fields.state.reasoning
             self.path = _after_withheld_text if fields.open.pending else _text
 
     def _choose_value(self, transitions: Transitions) -> None:
         value, call = self._call_reader.value, self._calls.open
-        mode = value.mode if value and call and value.out is call.fresh and not (call.fresh or call.held) else None
-        if mode is None:
+        if not (value and call and value.out is call.fresh) or call.fresh:
             self.path = slow
-        else:
+        elif (mode := value.mode) is not None:
             self._call = call
-            self._cache = _ValueText.of(transitions, self._ending, type(value), mode, "")
-            self.path = _value
+            self._cache = CACHES[ValueText, transitions, self._ending, type(value), mode, ""]
+            self.path = _after_withheld_brace if call.held else _value
+        elif (room := value.silent_length) is not None:
+            self._room = room
+            self._cache = CACHES[PlainText, transitions, self._ending, False]
+            self.path = _open_value
+        else:
+            self.path = slow
 
     def _wait_for(self, transitions: Transitions | None, withheld: str = "") -> None:
         if transitions is None:
             self.path = slow
         else:
-            self._cache = _BegunMarkup.of(transitions, self._ending)
+            self._cache = CACHES[BegunMarkup, transitions, self._ending]
             self._before = ("\n" if self._buffer.context == "\n" else " ") + withheld
             self.path = _markup
 
@@ -205,6 +127,14 @@ class FastPaths:
         self.commit()
         self._wait_for(transitions)
         return _markup(self, text)
+
+    def _ask_call(self, json_text: str) -> Delta:
+        """The call decides what of this JSON can be handed out."""
+        call = self._call
+        call.fresh.append(json_text)
+        arguments = call.take()
+        self.path = _after_withheld_brace if call.held else _value
+        return Delta("", "", (ToolCallDelta(call.index, arguments),) if arguments else ())
 
 
 def slow(paths: FastPaths, text: str) -> None:
@@ -227,14 +157,14 @@ def _text(paths: FastPaths, text: str) -> Delta | None:
     if answer is None:
         return paths._try_markup(text)
     body, space = answer
-    if not body:
-        if len(paths.deferred) > _MOST_DEFERRED:
-            return None
+    if body:
+        body = paths.deferred + body
+        paths.deferred = space
+        paths.uncommitted.append(body)
+    elif len(paths.deferred) > MOST_DEFERRED:
+        return None
+    else:
         paths.deferred += space
-        return Delta()
-    body = paths.deferred + body
-    paths.deferred = space
-    paths.uncommitted.append(body)
     delta = blank_delta()
     delta.tool_calls = ()
     if paths._in_reasoning:
@@ -254,17 +184,17 @@ def _after_withheld_text(paths: FastPaths, text: str) -> Delta | None:
     paths._buffer.skip(body)
     paths.deferred = answer[1]
     paths.path = _after_withheld_text if field.pending else _text
-    return Delta(reasoning=field.take()) if paths._in_reasoning else Delta(content=field.take())
+    return Delta(field.take()) if paths._in_reasoning else Delta("", field.take())
 
 
 def _value(paths: FastPaths, text: str) -> Delta | None:
     answer = paths._cache[text]
     if answer is None:
         return paths._try_markup(text) if paths._cache.kind.ends_at_markup else None
-    arguments, paths._cache = answer
+    arguments, withheld, paths._cache = answer
     paths.uncommitted.append(text)
     if not arguments:
-        return Delta()
+        return paths._ask_call(withheld) if withheld else Delta()
     call = paths._call
     call.sent.append(arguments)
     more, delta = _blank_call(), blank_delta()
@@ -273,4 +203,28 @@ def _value(paths: FastPaths, text: str) -> Delta | None:
     more.id = more.name = None
     delta.reasoning = delta.content = ""
     delta.tool_calls = (more,)
+    return delta
+
+
+def _after_withheld_brace(paths: FastPaths, text: str) -> Delta | None:
+    answer = paths._cache[text]
+    if answer is None:
+        return _value(paths, text)
+    arguments, withheld, paths._cache = answer
+    paths.uncommitted.append(text)
+    return paths._ask_call(arguments or withheld)
+
+
+def _open_value(paths: FastPaths, text: str) -> Delta | None:
+    if paths._cache[text] is None:
+        return paths._try_markup(text)
+    paths.uncommitted.append(text)
+    paths._room -= len(text)
+    delta = blank_delta()
+    delta.reasoning = delta.content = ""
+    delta.tool_calls = ()
+    if paths._room < 0:
+        paths.commit()
+        delta.tool_calls = paths._calls.deltas()
+        paths._choose_value(paths._cache.transitions)
     return delta

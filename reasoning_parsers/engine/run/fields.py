@@ -170,9 +170,8 @@ class Field:
 
 def split_certain(text: str) -> tuple[str, str]:
     """What a trimming field that withholds nothing hands out of a text, and the rest."""
-    field = Field([], trims=True, keeps_indent=False)
-    field.write(text, 0)
-    return text[: field.end], text[field.end :]
+    body = text.rstrip()
+    return body, text[len(body) :]
 
 
 class Fields:

@@ -62,6 +62,11 @@ class ValueReader(ABC):
     def mode(self, mode: Any) -> None:
         raise NotImplementedError
 
+    @property
+    def silent_length(self) -> int | None:
+        """For a reader with no mode that markup ends: how many more characters it is sure to write nothing for."""
+        return None
+
     def is_plain(self, text: str) -> bool:
         """Whether the mode alone decides what this text becomes."""
         return True

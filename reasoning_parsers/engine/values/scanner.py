@@ -11,7 +11,7 @@ from __future__ import annotations
 import functools
 import re
 from collections.abc import Callable
-from enum import Enum, auto
+from enum import IntEnum, auto
 from typing import Any
 
 from . import slips
@@ -119,7 +119,7 @@ class Scanner(ValueReader):
         return stop
 
 
-class _Due(Enum):
+class _Due(IntEnum):  # part of a mode, and an Enum is slow to hash
     VALUE = auto()
     FIRST_KEY = auto()  # of the outermost object, whose brace may be doubled
     KEY = auto()
@@ -131,7 +131,7 @@ class _Due(Enum):
     ANYTHING = auto()  # after a fault
 
 
-class _Open(Enum):
+class _Open(IntEnum):
     OBJECT = auto()
     DOUBLED_OBJECT = auto()
     LIST = auto()

@@ -21,6 +21,7 @@ _JSON = "json"  # among the types of a value, where the model has said that it i
 _KINDS = {"{": "object", "[": "array", "t": "boolean", "f": "boolean", "n": "null", '"': "string"}
 _WORDS = {"true": "boolean", "false": "boolean", "null": "null"}
 _CONSTANTS = (*_WORDS, "True", "False", "None")
+_BEGUN_CONSTANTS = {word[:length] for word in _CONSTANTS for length in range(len(word) + 1)}
 _NUMBER = r"-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?(?:[eE][+-]?[0-9]+)?"
 _PYTHON_START = re.compile(r"\s*(?:[\[{(]|[-+.\d][\w.+-]*\s*\Z)")
 _TOO_DEEP = re.compile(rf'(?:[ \n]*(?:\[|\{{[ \n]*"\w*":)){{{limits.NESTING + 1}}}')
@@ -77,7 +78,7 @@ def _may_be_other(text: str, types: Types) -> bool:
     if _JSON in types:
         return True
     if "string" not in types:
-        return any(word.startswith(text.strip()) for word in _CONSTANTS) or bool(_PYTHON_START.match(text))
+        return bool(_PYTHON_START.match(text)) or text.strip() in _BEGUN_CONSTANTS
     if text[0] in "[{":
         return _KINDS[text[0]] in types and may_become_json(text)
     if any(word.startswith(text) and kind in types for word, kind in _WORDS.items()):
@@ -115,6 +116,10 @@ class TaggedReader(ValueReader):
     def mode(self, mode: Any) -> None:
         self._layout, self._entities, self._tail = mode
         self._is_string = True
+
+    @property
+    def silent_length(self) -> int:
+        return self._next_check - self._size - len(self._tail)
 
     def step(self, text: str, position: int, end: int, *, final: bool) -> int:
         piece = self._tail + text[position:end]
