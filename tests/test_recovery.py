@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from reasoning_parsers import Grammar, Parser
+from reasoning_parsers import Grammar, Parser, testing
 
 PAIRED = Grammar('call = "<do>" NAME ("<key>" KEY "</key>" "<is>" VALUE "</is>")* "</do>"')
 NAMED = Grammar("""call = '<act name="' NAME '">' ('<with key="' KEY '">' VALUE "</with>")* "</act>" """)
@@ -172,6 +172,64 @@ def test_a_clipped_opener_of_a_call_is_supplied():
     grammar = Grammar('call = "<action>" {"name": NAME, "arguments": ARGS} "</action>"')
     assert read(grammar, 'So: <action\n{"name": "save", "arguments": {"text": "hi"}}</action>')[0] == [SAVE]
     assert read(grammar, "Write <actions> or <action here.")[1].content == "Write <actions> or <action here."
+
+
+@pytest.mark.parametrize(
+    ("value", "meant"),
+    [
+        ('["a", "b"', ["a", "b"]),
+        ('["a", "]"]]', ["a", "]"]),
+        ('[{"a": 1}', [{"a": 1}]),
+        ('[{"a": 1]', None),
+        ("[[1, 2]", None),
+        ('["a', None),
+        ("[a, b", "[a, b"),
+    ],
+)
+def test_a_tagged_list_that_is_a_bracket_out_is_no_string(value, meant):
+    text = f'<act name="plot"><with key="ports">{value}</with></act>'
+    calls, message = read(NAMED, text, [tool("plot", ports="array")])
+    assert calls == [("plot", meant and {"ports": meant})]
+    assert bool(message.problems) == (meant != value)
+
+
+@pytest.mark.parametrize(
+    ("port", "is_complete"), [("Cork</with>2", False), ("Cork</with>two", True), ("Cork</with> 2", True)]
+)
+def test_an_optional_parameter_that_lacks_its_opener_does_not_join_the_value_before(port, is_complete):
+    calls, _ = read(NAMED, f'<act name="tide"><with key="port">{port}</with></act>')
+    assert calls == [("tide", {"port": port} if is_complete else None)]
+
+
+def test_a_value_may_end_in_the_closer_of_its_call():
+    calls, message = read(NAMED, '<act name="save"><with key="text">a</act></with></act>')
+    assert (calls, message.problems) == ([("save", {"text": "a</act>"})], [])
+
+
+@pytest.mark.parametrize(
+    "argument",
+    [
+        '<param name="text"><param name="text"><![CDATA[a<b]]></param>',
+        '<param name="text"><![CDATA[a<b]]></param',
+        '<param name="text"><![CDATA[a<b]]>',
+    ],
+)
+def test_a_slip_beside_cdata_leaves_no_markup_in_a_complete_call(argument):
+    calls, _ = read("minicpm5", f'<function name="save">{argument}</function>')
+    assert calls in ([("save", None)], [("save", {"text": "a<b"})])
+
+
+@pytest.mark.parametrize(
+    ("grammar", "text"),
+    [
+        (RECORD, '<act>{"name": "save", "arguments": "{} or so"}</act>'),
+        (RECORD, '<act>{"name": "save", "arguments": "{}}}'),
+        ("pythonic", "[tide(days=1} or so)]"),
+    ],
+)
+def test_no_beginning_of_an_incomplete_call_parses(grammar, text):
+    assert [arguments for _, arguments in read(grammar, text)[0]] == [None]
+    testing.assert_only_complete_calls_parse(lambda: Parser(grammar, tools=TOOLS), list(text))
 
 
 def test_a_clipped_closer_never_stays_in_an_element():

@@ -53,6 +53,7 @@ LONG_NAME = ProblemKind("malformed_call", f"A name of over {limits.WORD_LENGTH} 
 TEXT_BEFORE_CLOSER = ProblemKind("malformed_call", "Text stands between a call's arguments and its closer.")
 MENDED = ProblemKind("malformed_call", "In the call of {name!r}, {mend}.")
 AMBIGUOUS_VALUE = _incomplete("The markup in the call of {name!r} leaves open where a value ends")
+UNBALANCED_VALUE = _incomplete("The brackets of a list or object in the call of {name!r} do not balance")
 AMBIGUOUS_BRACE = _incomplete("The call of {name!r} lacks a closing brace, which could go in two places")
 LATE_ARGUMENT = _incomplete("An argument of {name!r} stands outside its arguments")
 NO_ARGUMENTS_KEY = _incomplete("The record of {name!r} has no arguments key, and its other keys are not the tool's")

@@ -140,6 +140,11 @@ class Schema:
         """The keys among the `properties` of an object here, in any branch."""
         return frozenset(key for properties in self._property_tables() for key in properties)
 
+    def declared_after(self, key: str) -> list[str]:
+        """The keys that follow `key` in the `properties` that have it."""
+        tables = [list(properties) for properties in self._property_tables() if key in properties]
+        return [later for keys in tables for later in keys[keys.index(key) + 1 :]]
+
     @cached_property
     def required(self) -> frozenset[str]:
         """The keys that an object here must have. What only a branch of `anyOf` or `oneOf` requires is left out."""

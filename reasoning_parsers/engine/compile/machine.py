@@ -100,6 +100,11 @@ class Machine(Shared):
         return () if "KEY" in used else ('"',)
 
     @functools.cached_property
+    def announces_calls(self) -> bool:
+        """Whether the grammar says that a call may end reasoning."""
+        return any(block_ends(self.format, block).call is not CallEffect.NONE for block in self.thoughts)
+
+    @functools.cached_property
     def reasoning_closers(self) -> list[Marker]:
         return [Marker(block.closer) for block in self.thoughts if block.closer]
 

@@ -12,6 +12,7 @@ from functools import cached_property
 
 from ...grammar.expressions import (
     VALUES,
+    Element,
     Expr,
     Hole,
     Record,
@@ -109,6 +110,12 @@ class CallMarkers(Shared):
         return any_of(self.markers)
 
     @cached_property
+    def element_tag(self) -> Pattern:
+        """The start of an element's tag, which is markup even where it is only punctuation."""
+        tags = (tag for node in descend(self._calls) if isinstance(node, Element) for tag in node.items)
+        return any_of(next(literals_in(tag)) for tag in tags)
+
+    @cached_property
     def value_closers(self) -> list[Marker]:
         after_values = [after for item, after in self._steps if isinstance(item, Hole) and item.name in VALUES]
         return [item for item, _ in walk.steps(after_values) if isinstance(item, Marker) and markers_in([item])]
@@ -128,7 +135,7 @@ class CallMarkers(Shared):
     def header_markers(self) -> list[Expr]:
         """Those that stand before a call's name. One that can begin a call by itself, unannounced, is left out."""
         before_name: list[Expr] = []
-        todo = [(self._calls,)]
+        todo: list[walk.Rest] = [(self._calls,)]
         for rest in todo:
             for item, after in walk.steps([rest], (walk.LOOSE, walk.BARE)):
                 if isinstance(item, Marker):

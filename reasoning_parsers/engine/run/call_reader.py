@@ -304,9 +304,7 @@ class CallReader(MarkupReader):
         if call is None or state is None:
             return
         if isinstance(value, TaggedReader):
-            value.close()
-            if value.too_deep:
-                self._calls.report(problems.DEEP_VALUE, self._value_start)
+            self._tagged.close(self._value_start)
         elif state.reading in (Reading.JSON, Reading.INVALID):
             self._flush()
             call.invalidate()
@@ -409,7 +407,7 @@ class CallReader(MarkupReader):
             self._elements = None
         if call.members and not call.fault:
             self._records.place_members(call, self._start)
-        if (call.holds_markup and arguments.lacks_required) or arguments.has_garbled_key:
+        if (call.holds_markup and arguments.lacks_required) or arguments.has_lost_parameter:
             call.invalidate(problems.AMBIGUOUS_VALUE)
         arguments.close(complete=not call.fault)
         self._calls.end(call, position)
@@ -423,7 +421,7 @@ class CallReader(MarkupReader):
             return state.reading is Reading.BETWEEN
         if not (begun.opener and begun.opener.match(buffer.text, buffer.index)):
             return False
-        value.close()
+        self._tagged.close(self._value_start)
         self._enter(state.after, buffer.end)
         return True
 

@@ -1,8 +1,8 @@
 """The calls of a turn: their names, ids and JSON text, where they stand, and what of them has been handed out.
 
 A call is *open* while its arguments are read, *unsealed* while what follows can still invalidate it, and then settled.
-Only a settled call hands out a closing brace at the end of its text, so that the arguments of an incomplete call never
-parse, in the deltas either (promise 26).
+Only a settled call hands out a brace that may be its last. An incomplete call ends before such a brace, so that neither
+its arguments nor a beginning of them parses, in the deltas either (promise 26).
 """
 
 from __future__ import annotations
@@ -21,6 +21,7 @@ from .buffer import Buffer
 from .fields import Unmark
 
 _NO_ARGUMENTS = Arguments([])
+_decode_leniently = json.JSONDecoder(strict=False, parse_int=len).raw_decode
 
 
 class Member(NamedTuple):
@@ -57,7 +58,7 @@ class CallBuilder:
         self._unmark = unmark
         self.id = self.name = ""
         self.sent: list[str] = []
-        self.held: list[str] = []  # a closing brace, and the whitespace after it
+        self.held: list[str] = []  # a closing brace, and what has come after it
         self.fresh: list[str] = []
         self.fault: problems.ProblemKind | None = None  # the first thing that has made it incomplete
         self.complete = self.is_settled = False
@@ -81,12 +82,12 @@ class CallBuilder:
         self.fresh.clear()
         if self.held:
             self.held.append(text)
-            if not (text.strip() or self.is_settled):
+            if not self.is_settled and (self.fault or not text.strip()):
                 return ""
             text = "".join(self.held)
             self.held.clear()
-        if "}" in text and not self.is_settled and is_withheld(text):
-            brace = text.rindex("}")
+        if "}" in text and not self.is_settled and (self.fault or is_withheld(text)):
+            brace = text.index("}") if self.fault else text.rindex("}")
             self.held.append(text[brace:])
             text = text[:brace]
         self.sent.append(text)
@@ -94,9 +95,11 @@ class CallBuilder:
 
     def settle(self) -> None:
         self.is_settled, self.complete = True, self.fault is None
-        if self.fault and _parses(str(self)):
-            self.fresh[:] = ["".join(self.held + self.fresh).rstrip().removesuffix("}")]
-            self.held.clear()
+        if self.fault:
+            sent, unsent = "".join(self.sent), "".join(self.held + self.fresh)
+            if (brace := _closing_brace(sent + unsent)) is not None:
+                self.fresh[:] = [unsent[: max(brace - len(sent), 0)]]
+                self.held.clear()
 
     def result(self) -> ToolCall:
         arguments = str(self) if self.is_settled else self._plain("".join(self.sent))
@@ -111,14 +114,15 @@ def is_withheld(json_text: str) -> bool:
     return json_text.rstrip().endswith("}")
 
 
-def _parses(text: str) -> bool:
-    """Whether a lenient client would take the text for whole arguments."""
+def _closing_brace(text: str) -> int | None:
+    """The index of the brace at which a lenient client would take the text for whole arguments."""
     try:
-        return text.rstrip().endswith("}") and isinstance(json.loads(text, strict=False, parse_int=len), dict)
+        value, end = _decode_leniently(text, len(text) - len(text.lstrip()))
     except ValueError:
-        return False
+        return None
     except RecursionError:
-        return True
+        return len(text.rstrip()) - 1 if text.rstrip().endswith("}") else None
+    return end - 1 if isinstance(value, dict) else None
 
 
 class Calls:

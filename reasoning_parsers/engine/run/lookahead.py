@@ -45,6 +45,11 @@ class Passage:
     def closes(self) -> bool:
         return isinstance(self.target, TextState)
 
+    @property
+    def hole(self) -> str:
+        """That of the value which it leads to."""
+        return self.target.hole if isinstance(self.target, CallState) else ""
+
     def reads(self, reading: Reading) -> bool:
         return isinstance(self.target, CallState) and self.target.reading is reading
 

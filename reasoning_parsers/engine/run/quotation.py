@@ -45,6 +45,7 @@ class HeldCall:
     probe: CallProbe | Outline
     may_be_draft: bool
     code: Code | None
+    is_draft_only_if_closed: bool = False  # no text precedes it, so only reasoning's closer can show it to be one
 
 
 class QuotingReader(TextReader):
@@ -147,7 +148,8 @@ class QuotingReader(TextReader):
     def _doubts(self, found: re.Match[str]) -> bool:
         """Whether the call that begins here is in doubt. If so, it is held."""
         machine, buffer, fields = self._machine, self.buffer, self._fields
-        may_be_draft = fields.state.reasoning and fields.reasoning.visible and machine.has_drafts
+        is_first = not fields.reasoning.visible
+        may_be_draft = fields.state.reasoning and machine.has_drafts and not (is_first and machine.announces_calls)
         code = self.code_in(fields.open).open_code()
         if not (may_be_draft or code or found.lastgroup in machine.lone_groups):
             return False
@@ -155,7 +157,7 @@ class QuotingReader(TextReader):
             self._nested = 0
         if self._nested < limits.NESTED_DRAFTS:
             probe = CallProbe(machine, self._calls.tools, buffer, fields, allows_closer=code is None)
-            self._hold(HeldCall(probe, may_be_draft, code))
+            self._hold(HeldCall(probe, may_be_draft, code, is_draft_only_if_closed=may_be_draft and is_first))
         else:
             self._report(may_be_draft)
         return True
@@ -201,6 +203,9 @@ class QuotingReader(TextReader):
         cut = self._overrun_closer(probe, held.code)
         if cut is None and not probe.stopped:
             self._cleared_until = sys.maxsize
+            return
+        if held.is_draft_only_if_closed and cut is None and probe.closer_at is None:
+            self._cleared_until = probe.end
             return
         self._fields.at_edge = False
         if held.may_be_draft or held.code:

@@ -30,6 +30,7 @@ _TOKENS = re.compile(r"[\w.-]+|\s+|[\s\S]")
 _TAG = re.compile(rf"(?:[<{MARKS}][^<>\n{MARKS}]{{0,64}}>?)?")
 _LAST_TAG = re.compile(rf"[<{MARKS}][^<>\n{MARKS}]+>\Z")
 _QUOTED = re.compile(r"""(?:["'`][\w.:-]{0,128}["'`]?)?""")
+_QUOTE = re.compile("[\"']")
 _REST_OF_TAG = re.compile(rf"[^<>\n{MARKS}]{{0,64}}>?")
 _NEWLINE = re.compile(r"\r?\n?")
 _OPENING_BRACKETS = "{[("
@@ -246,8 +247,13 @@ def _lands_in_word(edit: Edit, passage: Passage) -> bool:
     transition, match, _ = passage.first
     if edit.kind is EditKind.QUOTED or not (edit.new and match and isinstance(transition, CallTransition)):
         return False
-    spans = (match.span(group) for word, group in transition.groups.items() if word in ("NAME", "KEY"))
-    return any(start <= edit.start < stop for start, stop in spans)
+    for word, group in transition.groups.items():
+        start, stop = match.span(group)
+        if word in ("NAME", "KEY") and start <= edit.start < stop:
+            return True
+        if word == "MEMBER" and edit.start < stop and len(_QUOTE.findall(match.string, start, edit.start)) == 1:
+            return True
+    return False
 
 
 def _only_reading(repairs: list[Repair]) -> Repair | None:

@@ -8,7 +8,7 @@ from .. import problems
 from ..compile.machine import Machine
 from ..compile.states import CallState, ElementTransition
 from ..values.elements import ElementReader
-from ..values.tagged import TaggedReader, written_types
+from ..values.tagged import TaggedReader, fits, written_types
 from .buffer import Buffer
 from .calls import Calls
 from .lookahead import Lookahead
@@ -50,6 +50,17 @@ class TaggedValues:
         self.reader = TaggedReader(arguments.out, types, layout, entities=state.hole in notation.entities)
         return self.reader
 
+    def close(self, start: int) -> None:
+        """Ends the value, which began at the position `start`."""
+        reader, calls = self.reader, self._calls
+        reader.close()
+        if reader.too_deep:
+            calls.report(problems.DEEP_VALUE, start)
+        if not reader.valid:
+            calls.invalidate(problems.UNBALANCED_VALUE)
+        for mend in reader.mends:
+            calls.report_mend(f"{mend} is mended", start)
+
     def begin_search(self) -> bool:
         """False where this turn's searches have cost too much. The call is then incomplete, and the markup data."""
         buffer = self._buffer
@@ -69,6 +80,8 @@ class TaggedValues:
         stop = ending.start - buffer.base if ending else buffer.end
         if stop > buffer.index:
             self.reader.step(buffer.text, buffer.index, stop, final=buffer.final)
+        if ending and search.own_closer_end is not None:
+            self._note_swallowed(buffer.text[search.own_closer_end - buffer.base : stop])
         buffer.index = stop
         self._read_again += reached - buffer.position
         if ending is None:
@@ -83,6 +96,13 @@ class TaggedValues:
             self._calls.report_mend("a value's repeated opener counts once")
             self.reader.drop_layout()
             self.open, self._is_mended = OpenValue(self.open.state, self.open.key, "", []), True
+
+    def _note_swallowed(self, rest: str) -> None:
+        """What follows a closer inside the value may be the next parameter, if that turns out not to be given."""
+        arguments = self._calls.arguments
+        later = [key for key in arguments.schema.declared_after(self.open.key) if key not in arguments.keys]
+        if rest := rest.strip():
+            arguments.may_be_swallowed.update(key for key in later if fits(rest, arguments.schema.member(key).types()))
 
 
 class ElementTags:
@@ -152,6 +172,7 @@ class ElementTags:
 
     def _supply_closer(self) -> None:
         self._calls.report_mend("a value's missing closer is supplied")
-        if self._has_markup or any(self._lookahead.markers.any_marker.find_all("".join(self.text))):
+        markers, text = self._lookahead.markers, "".join(self.text)
+        if self._has_markup or any(markers.any_marker.find_all(text)) or any(markers.element_tag.find_all(text)):
             self._calls.invalidate(problems.AMBIGUOUS_VALUE)
         self.reader.close(self.reader.stack[0].key)

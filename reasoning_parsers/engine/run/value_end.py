@@ -31,6 +31,7 @@ from .window import Window
 
 _CLOSING_TAG = re.compile(rf"(?:[<{MARKS}](?:/[^<>\n{MARKS}]{{0,64}}>?)?)?")
 _AROUND_A_MENTION = " `'\""
+_SHORTEST_PART = 3  # of a closer, that is more likely markup than data
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,6 +81,7 @@ class ValueEndSearch:
         self._is_tie = False
         self._first_markup: int | None = None
         self._stray_tag: _Tag | None = None  # a closing tag that is not like the value's
+        self.own_closer_end: int | None = None  # of the last closer in the value that could have been its own
 
     def read(self) -> Ending | None:
         """Searches the rest of the buffer. It may raise `Undecided`, and then goes on from the same place next time."""
@@ -138,21 +140,30 @@ class ValueEndSearch:
             if repair and repair.is_confirmed:
                 return self._mended(repair, mends_value=repair.edit.kind is EditKind.REPEATED or self._call_has_closed)
             self._is_tie = self._is_tie or bool(repair or next_part_fails) or self._repairs.is_spent
+            if self._has_layout_of_closer(window, stop):
+                self.own_closer_end = self._position(stop)
         self._note_markup()
         return stop
 
+    def _has_layout_of_closer(self, window: Window, stop: int) -> bool:
+        """Whether the closer that ends at `stop` stands as the format writes it, and not as prose would mention it."""
+        if self._state.exits.written_closer.endswith("\n"):
+            return window.text[stop] in "\r\n"
+        return window.text[stop] not in _AROUND_A_MENTION
+
     def _at_call_closers(self, window: Window) -> Ending | int | None:
-        closed, stop = self._run_of_call_closers(window)
+        closed, stop = self._run_of_call_closers(window, window.start)
         if not closed:
             return None
         unbalanced = Counter(closed) - self._open_calls
         ends_example = not unbalanced or any(self._open_calls[name] for name in unbalanced)
-        ending = self._forgotten_before_closers(window) if unbalanced else None
+        is_suspect = unbalanced and not self._closes_again(window, closed, stop)
+        ending = self._forgotten_before_closers(window) if is_suspect else None
         if ends_example and self._candidate_is_nested:
             self._candidate, self._candidate_is_nested = None, False
         if ending:
             return self._candidate or ending
-        if unbalanced and self._candidate:
+        if is_suspect and self._candidate:
             self._call_has_closed, self._candidate_is_nested = True, False
         self._open_calls -= Counter(closed)
         self._note_markup()
@@ -205,7 +216,9 @@ class ValueEndSearch:
             if (stop := end_of_repeats(window, text, window.start)) > window.start:
                 parameter = self._lookahead.after_missing_closer(window, self._state)
                 stop = max(stop, parameter.end) if parameter else stop  # with its layout
-                ending = Ending(self._position(window.start), self._position(stop))
+                # After the repeat the value may be of another kind, such as CDATA.
+                changes_kind = parameter is not None and parameter.hole != self._state.hole
+                ending = Ending(self._position(window.start), self._position(stop), is_tie=changes_kind)
                 if not (parameter or window.match(self._state.exits.pair.opener, window.start)):
                     return ending
                 self._propose(ending)
@@ -245,13 +258,20 @@ class ValueEndSearch:
         assert isinstance(transition, CallTransition)
         transition = replace(transition, mend="a value's missing closer is supplied")
         start = self._position(window.start)
-        return Ending(start, self._position(stop), transition, match, closer_forgotten=True, mends_value=True)
+        ending = Ending(start, self._position(stop), transition, match, closer_forgotten=True, mends_value=True)
+        # Only the first candidate counts, and asking for each would not be linear.
+        return replace(ending, is_tie=not self._candidate and self._ends_in_part_of_closer())
+
+    def _ends_in_part_of_closer(self) -> bool:
+        closer = self._state.exits.written_closer.strip()
+        end = "".join(self._value.text).rstrip()
+        return any(end.endswith(closer[:length]) for length in range(_SHORTEST_PART, len(closer)))
 
     def _mended(self, repair: Repair, *, mends_value: bool) -> Ending:
         start = self._buffer.position
-        return Ending(
-            start, start + repair.length, repair.transition, repair.passage.first.match, mends_value=mends_value
-        )
+        ending = Ending(start, start + repair.length, repair.transition, repair.passage.first.match)
+        is_tie = repair.edit.kind is EditKind.GARBLED and self._ends_in_part_of_closer()
+        return replace(ending, mends_value=mends_value, is_tie=is_tie)
 
     def _repair(self, window: Window) -> Repair | None:
         place = Place(self._state.transitions, key=self._value.key, value_closer=self._state.exits.written_closer)
@@ -266,9 +286,13 @@ class ValueEndSearch:
 
     # Counting
 
-    def _run_of_call_closers(self, window: Window) -> tuple[list[str], int]:
+    def _closes_again(self, window: Window, closed: list[str], index: int) -> bool:
+        """Whether the value's closer follows, and then these closers once more. The call then has no slip at all."""
+        stop = window.match(self._state.exits.pair.closer, index)
+        return stop is not None and set(closed) <= set(self._run_of_call_closers(window, stop)[0])
+
+    def _run_of_call_closers(self, window: Window, index: int) -> tuple[list[str], int]:
         closed: list[str] = []
-        index = window.start
         while len(closed) < limits.MARKER_REPEATS:
             stops = ((pair.name, window.match(pair.closer, index)) for pair in self._markers.call_pairs)
             name, stop = next((found for found in stops if found[1]), ("", None))

@@ -7,20 +7,21 @@ import re
 from ...schema.types import UNKNOWN, Schema
 from .json_text import is_json, quoted, unescaped
 
-_WRAPPER_KEYS = ("arguments", "input")
+_WRAPPER_KEYS = ("arguments", "input", "parameters")
 _NO_KEY = re.compile(r"[^\w.:@$-]")
 
 
 class Arguments:
     """Writes the braces, commas and keys. The reader of each value writes to `out`."""
 
-    __slots__ = ("_text", "has_garbled_key", "keys", "out", "schema")
+    __slots__ = ("_text", "has_garbled_key", "keys", "may_be_swallowed", "out", "schema")
 
     def __init__(self, text: list[str], schema: Schema = UNKNOWN) -> None:
         self._text = self.out = text
         self.schema = schema
         self.keys: set[str] = set()
         self.has_garbled_key = False
+        self.may_be_swallowed: set[str] = set()  # keys whose value may be the end of another, for want of an opener
 
     def open_member(self, key: str, *, may_be_wrapper: bool = False) -> Schema:
         """Writes a key, and returns the schema of the value that follows.
@@ -42,6 +43,10 @@ class Arguments:
     @property
     def lacks_required(self) -> bool:
         return not (self.is_set_aside or self.schema.required <= self.keys)
+
+    @property
+    def has_lost_parameter(self) -> bool:
+        return self.has_garbled_key or not self.may_be_swallowed <= self.keys
 
     @property
     def is_set_aside(self) -> bool:

@@ -17,8 +17,8 @@ from .reader import may_become
 _SIMPLE = dict(zip("ntrbfav\\'\"\n", [*"\n\t\r\b\f\a\v\\'\"", ""], strict=True))
 _LONG_PYTHON = r"\\(?:[0-7]{3}|x[0-9a-fA-F]{2}|u[0-9a-fA-F]{4}|U[0-9a-fA-F]{8}|N\{[\w -]{1,99}\})"
 _PYTHON = re.compile(rf"{_LONG_PYTHON}|\\(?:[0-7]{{1,2}}|[\s\S])?")
-_JSON = re.compile(r"\\(?:u[0-9a-fA-F]{4}|[\s\S])?")
-_BEGUN_JSON = re.compile(r"\\(?:u[0-9a-fA-F]{0,3})?")
+_LONG_JSON = r"\\u[0-9a-fA-F]{4}"
+_JSON = re.compile(rf"{_LONG_JSON}|\\[\s\S]?")
 
 find_decoded = re.compile(r"\\[\\bfnrt]").search
 
@@ -58,7 +58,7 @@ def escape_at(text: str, position: int, end: int, quote: str, *, final: bool) ->
     """The escape at a backslash, or None while it is arriving. Double quotes are JSON's, and single ones Python's."""
     if quote != '"':
         return python_escape_at(text, position, end, final=final)
-    if not final and _BEGUN_JSON.fullmatch(text, position, end):
+    if not final and may_become(_LONG_JSON, text, position, end):
         return None
     return _JSON.match(text, position, end)[0]  # type: ignore[index]
 

@@ -386,17 +386,20 @@ class JsonReader(Scanner):
 class WrappedJsonReader(ValueReader):
     """Passes on the JSON that a JSON string holds, with the same mends."""
 
-    __slots__ = ("_inner", "_is_open", "_rest")
+    __slots__ = ("_after", "_inner", "_is_open", "_rest")
 
     def __init__(self, out: list[str]) -> None:
         super().__init__(out)
         self._inner = JsonReader(out)
         self._is_open = False
         self._rest = ""  # decoded, and not yet passed on
+        self._after: list[str] = []  # what follows whole JSON, which waits since it makes the call incomplete
 
     def flush(self) -> None:
         self._pass_on("", final=True)
         self._inner.flush()
+        self.out += self._after
+        self._after.clear()
 
     def step(self, text: str, position: int, end: int, *, final: bool) -> int:
         if text[position] == '"':
@@ -416,7 +419,7 @@ class WrappedJsonReader(ValueReader):
         inner, decoded = self._inner, self._rest + piece
         self._rest = decoded[inner.read(decoded, final=final) :]
         if inner.done:
-            self.out.append(self._rest)
+            self._after.append(self._rest)
             self._rest = ""
         self.mends, self.valid = inner.mends, self.valid and inner.valid
 

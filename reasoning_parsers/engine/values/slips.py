@@ -3,6 +3,7 @@
 TRAILING_COMMA = "a trailing comma"
 MISSING_COMMA = "a missing comma"
 DOUBLED_BRACES = "doubled braces"
+VALUE_BRACKET = "a value's last bracket"
 PYTHON_SPELLING = "Python's spelling"
 UNKNOWN_ESCAPE = "an unknown escape"
 DOUBLED_QUOTE = "a doubled quote"

@@ -12,6 +12,7 @@ from typing import Any
 
 from ... import limits
 from ...schema.types import ANY, STRING, Schema, Types
+from . import slips
 from .json_text import escaped, is_json, may_become_json, quoted
 from .literals import python_as_json
 from .reader import Mode, ValueReader, may_become, partial_pattern
@@ -25,6 +26,8 @@ _BEGUN_CONSTANTS = {word[:length] for word in _CONSTANTS for length in range(len
 _NUMBER = r"-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?(?:[eE][+-]?[0-9]+)?"
 _PYTHON_START = re.compile(r"\s*(?:[\[{(]|[-+.\d][\w.+-]*\s*\Z)")
 _TOO_DEEP = re.compile(rf'(?:[ \n]*(?:\[|\{{[ \n]*"\w*":)){{{limits.NESTING + 1}}}')
+_JSON_TOKENS = re.compile(rf'"(?:[^"\\]|\\.)*"?|{_NUMBER}|true|false|null|[\s,:]+')
+_CLOSING_BRACKETS = {"[": "]", "{": "}"}
 _LEADING_ZERO = re.compile(r"[+-]?0[\d_]+")
 _ENTITY = re.compile(r"&(?:(lt|gt|amp|quot|apos)|#([0-9]{1,7})|#[xX]([0-9a-fA-F]{1,6}));")
 _LONGEST_ENTITY = 10
@@ -71,6 +74,30 @@ def typed(text: str, types: Types) -> str:
         core = text.strip()
         spelled = core if is_json(core) else None if _LEADING_ZERO.fullmatch(core) else python_as_json(core)
     return spelled if spelled and _fits(spelled, types) else quoted(text)
+
+
+def fits(text: str, types: Types) -> bool:
+    """Whether the text spells a value of one of the types."""
+    return "string" in types or not typed(text, types).startswith('"')
+
+
+def _unbalanced_brackets(text: str, types: Types) -> str:
+    """The brackets of a list or object that must be JSON, if they are all that is wrong with it."""
+    may_be_string = "string" in types and _JSON not in types
+    if may_be_string or text[:1] not in _CLOSING_BRACKETS or _KINDS[text[0]] not in types:
+        return ""
+    brackets = _JSON_TOKENS.sub("", text)
+    is_balanced = all(brackets.count(left) == brackets.count(right) for left, right in _CLOSING_BRACKETS.items())
+    return "" if is_balanced or brackets.strip("[]{}") else brackets
+
+
+def _with_last_bracket_mended(text: str, brackets: str) -> str | None:
+    """Only the outermost bracket is mended, and only where no inner one of its kind could be the one at fault."""
+    if brackets.count(text[0]) > 1:
+        return None
+    closer = _CLOSING_BRACKETS[text[0]]
+    mended = text.removesuffix(closer).rstrip() if closer in brackets else text + closer
+    return mended if is_json(mended) else None
 
 
 def _may_be_other(text: str, types: Types) -> bool:
@@ -137,7 +164,21 @@ class TaggedReader(ValueReader):
     def close(self) -> None:
         if self._tail and self._tail != self._layout:
             self._add(self._tail)
-        self.out.append('"' if self._is_string else typed(self._release(), self._types))
+        self.out.append('"' if self._is_string else self._typed(self._release()))
+
+    def _typed(self, text: str) -> str:
+        """Rule 31: a list or object that is a bracket out is mended or invalid, since no string was meant."""
+        value = typed(text, self._types)
+        if self.too_deep or not value.startswith('"'):
+            return value
+        brackets = _unbalanced_brackets(text.strip(), self._types)
+        if not brackets:
+            return value
+        if mended := _with_last_bracket_mended(text.strip(), brackets):
+            self.mend(slips.VALUE_BRACKET)
+            return mended
+        self.valid = False
+        return value
 
     def cut_off(self) -> None:
         """The text so far stands as an open string: whatever its type, it must not look whole."""
