@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal, NamedTuple
@@ -9,6 +10,8 @@ from typing import Annotated, Any, Literal, NamedTuple
 from pydantic import BaseModel, ConfigDict, PlainSerializer
 
 SpanKind = Literal["reasoning", "content", "tool_call", "markup"]
+
+_TEMPLATE_REASONING_KEYS = ("reasoning_content", "reasoning", "thinking")
 
 
 def _encodable(text: str) -> str:
@@ -62,11 +65,21 @@ class Problem:
 
 @dataclass(slots=True)
 class Span:
-    """What the characters `output[start:end]` are, as its `kind`."""
+    """What `output[start:end]` is. The output is text in `Message.spans`, and token ids in `Message.token_spans`.
+
+    Attributes:
+        start: The index of its first character or token.
+        end: The index after its last.
+        kind: What it holds.
+        call: For a `tool_call`, the index of that call in `Message.tool_calls`.
+    """
 
     start: int
     end: int
     kind: SpanKind
+    call: int | None = None
+
+    __setstate__ = _restore_slots
 
 
 class ReasoningEnd(NamedTuple):
@@ -85,6 +98,8 @@ class Message(BaseModel):
         tool_calls: The calls, in order. Run only those that are `complete`.
         problems: What was odd in the output.
         spans: What each character of the output is.
+        token_spans: What each token of the output is. Only `Parser.parse_ids` fills it.
+        ended: Whether an end token closed the turn.
     """
 
     model_config = ConfigDict(defer_build=True)
@@ -94,6 +109,12 @@ class Message(BaseModel):
     tool_calls: list[ToolCall] = []
     problems: list[Problem] = []
     spans: list[Span] = []
+    token_spans: list[Span] = []
+    ended: bool = False
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Unpickles over the defaults, since an earlier release lacked some fields."""
+        super().__setstate__(state | {"__dict__": vars(self.model_construct()) | state["__dict__"]})
 
     @property
     def finish_reason(self) -> Literal["stop", "length", "tool_calls"]:
@@ -109,6 +130,18 @@ class Message(BaseModel):
             message[reasoning_key] = self.reasoning
         if self.tool_calls:
             message["tool_calls"] = [_openai_call(call) for call in self.tool_calls]
+        return message
+
+    def to_chat_template(self) -> dict[str, Any]:
+        """The message as `apply_chat_template` wants it: with content that is never None, and arguments as objects.
+
+        Reasoning stands under each key that templates read. An incomplete call has no such form, and is left out.
+        """
+        message: dict[str, Any] = {"role": "assistant", "content": self.content}
+        if self.reasoning:
+            message |= dict.fromkeys(_TEMPLATE_REASONING_KEYS, self.reasoning)
+        if calls := [_template_call(call) for call in self.tool_calls if call.complete]:
+            message["tool_calls"] = calls
         return message
 
 
@@ -146,6 +179,19 @@ class Delta:
         if self.tool_calls:
             delta["tool_calls"] = [{"index": call.index, **_openai_call(call)} for call in self.tool_calls]
         return delta
+
+
+def _template_call(call: ToolCall) -> dict[str, Any]:
+    arguments = json.loads(call.arguments, parse_int=_integer)
+    return {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": arguments}}
+
+
+def _integer(digits: str) -> int | str:
+    """Python refuses to convert an integer of thousands of digits, so that one stays text."""
+    try:
+        return int(digits)
+    except ValueError:
+        return digits
 
 
 def _openai_call(call: ToolCall | ToolCallDelta) -> dict[str, Any]:

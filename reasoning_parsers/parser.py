@@ -13,6 +13,7 @@ from .engine.run.fast_paths import FastPaths
 from .engine.run.stream import Stream
 from .engine.strict.stream import Demands
 from .engine.tokens.alignment import Aligner
+from .engine.tokens.decoding import DecodedOutput
 from .engine.tokens.history import History
 from .engine.tokens.marks import as_ints
 from .engine.tokens.reasoning_end import TAIL, EndDetector, end_detector_for
@@ -20,6 +21,7 @@ from .engine.tokens.reasoning_markers import reasoning_markers
 from .errors import NEEDS_TOKENIZER, InvalidRequestError
 from .grammar.files import Grammar
 from .grammar.stops import stop_strings
+from .inputs import Piece, check_text, read_ids, read_piece
 from .message import Delta, Message, ReasoningEnd
 from .selection import Selection, resolve
 from .tools import read_tool_choice, read_tools, strict_tools
@@ -94,9 +96,20 @@ class Parser:
 
     def parse(self, text: str, token_ids: Sequence[int] = ()) -> Message:
         """Parses a whole output: its `text`, and its `token_ids` if you have them. The stream is left as it is."""
+        check_text(text)
         stream, aligner = self._open(token_ids)
-        _finish(stream, aligner, aligner.feed(text, as_ints(token_ids)) if aligner else text)
+        _finish(stream, aligner, aligner.feed(text, read_ids(token_ids)) if aligner else text)
         return stream.message()
+
+    def parse_ids(self, token_ids: Sequence[int]) -> Message:
+        """Decodes and parses a whole output. Its message also has `token_spans`. The stream is left as it is.
+
+        `token_ids` is a list, an array or a tensor, without the prompt. Padding after the turn's end is markup.
+        """
+        output = DecodedOutput(self._turn.tokens, self._turn.tokenizer, read_ids(token_ids))
+        stream = self._open_marked()
+        stream.finish(output.text)
+        return output.completed(stream.message())
 
     def parse_delta(self, text: str | None, token_ids: Sequence[int] = ()) -> Delta:
         """Reads the next piece of the output, as `text` and any `token_ids`, and returns what is now certain.
@@ -133,18 +146,21 @@ class Parser:
         """The stream's message: whole after `finish()`, and until then what the deltas have said."""
         return self._stream.message() if self._begun else Message()
 
-    def stream(self, pieces: Iterable[str]) -> Iterator[Delta]:
-        """Reads all the `pieces` of an output, and yields the deltas that are not empty, `finish()` included."""
+    def stream(self, pieces: Iterable[Piece]) -> Iterator[Delta]:
+        """Reads all the `pieces` of an output, and yields the deltas that are not empty, `finish()` included.
+
+        A piece is text, or a pair of text and its token ids.
+        """
         for piece in pieces:
-            if delta := self.parse_delta(piece):
+            if delta := self.parse_delta(piece) if type(piece) is str else self.parse_delta(*read_piece(piece)):
                 yield delta
         if delta := self.finish():
             yield delta
 
-    async def astream(self, pieces: AsyncIterable[str]) -> AsyncIterator[Delta]:
+    async def astream(self, pieces: AsyncIterable[Piece]) -> AsyncIterator[Delta]:
         """As `stream`, for an async iterator of `pieces`."""
         async for piece in pieces:
-            if delta := self.parse_delta(piece):
+            if delta := self.parse_delta(*read_piece(piece)):
                 yield delta
         if delta := self.finish():
             yield delta
@@ -153,7 +169,11 @@ class Parser:
         turn = self._turn
         if turn.tokenizer is None or token_ids is None or not len(token_ids):
             return turn.open(demands=self._demands), None
-        return turn.open(marked=True, demands=self._demands), Aligner(turn.tokens)
+        stream = self._open_marked()
+        return stream, Aligner(turn.tokens, stream.problems)
+
+    def _open_marked(self) -> Stream:
+        return self._turn.open(marked=True, demands=self._demands)
 
     def _begin(self, token_ids: Sequence[int]) -> None:
         self._stream, self._aligner = self._open(token_ids)
@@ -163,6 +183,7 @@ class Parser:
         if type(token_ids) not in _PLAIN_SEQUENCES:
             token_ids = as_ints(token_ids) if token_ids is not None and len(token_ids) else ()
         if not self._begun:
+            check_text(text)
             if not text and not token_ids:
                 return Delta()
             self._begin(token_ids)
@@ -322,6 +343,8 @@ def _finish(stream: Stream, aligner: Aligner | None, text: str) -> None:
     if doubtful and stream.fields.open.end == stream.buffer.length:
         stream.fields.open.withdraw(doubtful)  # it may have been a stop string, so it counts only as markup
     stream.buffer.length += end_tokens
+    if aligner and aligner.ended:
+        stream.ended = True
 
 
 def _refuse(paths: FastPaths, text: str) -> Delta:

@@ -3,30 +3,39 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from operator import itemgetter
+from typing import NamedTuple
 
 from .message import Span, SpanKind
 
-Claim = tuple[int, int, SpanKind]  # start, end and kind
+
+class Claim(NamedTuple):
+    """A range that a field or a call holds. Unlike spans, claims may overlap and leave gaps."""
+
+    start: int
+    end: int
+    kind: SpanKind
+    call: int | None = None
 
 
 def tile(claims: Iterable[Claim], length: int) -> list[Span]:
-    """Spans that cover `length` characters. What nothing claims is markup, and of two claims the earlier wins."""
+    """Spans that cover `length` characters or tokens. The rest is markup, and of two claims the earlier wins."""
     spans: list[Span] = []
     position = 0
-    for start, end, kind in sorted(claims):
+    for start, end, kind, call in sorted(claims, key=itemgetter(0)):
         if end <= max(start, position):
             continue
         if start > position:
-            _extend(spans, position, start, "markup")
-        _extend(spans, max(start, position), end, kind)
+            _extend(spans, position, start, "markup", None)
+        _extend(spans, max(start, position), end, kind, call)
         position = end
     if position < length:
-        _extend(spans, position, length, "markup")
+        _extend(spans, position, length, "markup", None)
     return spans
 
 
-def _extend(spans: list[Span], start: int, end: int, kind: SpanKind) -> None:
-    if spans and spans[-1].kind == kind:
+def _extend(spans: list[Span], start: int, end: int, kind: SpanKind, call: int | None) -> None:
+    if spans and spans[-1].kind == kind and spans[-1].call == call:
         spans[-1].end = end
     else:
-        spans.append(Span(start, end, kind))
+        spans.append(Span(start, end, kind, call))

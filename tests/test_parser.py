@@ -70,7 +70,8 @@ def test_spans_name_every_character():
     message = Parser("qwen3").parse(f"<think>\na\n</think>\n\nb\n{CALL}<|im_end|>")
     kinds = ["markup", "reasoning", "markup", "content", "markup", "tool_call", "markup"]
     ends = [0, 8, 9, 20, 21, 22, 22 + len(CALL), 32 + len(CALL)]
-    assert message.spans == list(map(Span, ends, ends[1:], kinds))
+    calls = [0 if kind == "tool_call" else None for kind in kinds]
+    assert message.spans == list(map(Span, ends, ends[1:], kinds, calls))
 
 
 def test_a_message_is_a_pydantic_model():

@@ -36,6 +36,10 @@ def _incomplete(reason: str) -> ProblemKind:
 
 UNCLOSED_REASONING = ProblemKind("unclosed_reasoning", "The output ends inside reasoning.")
 STRAY_MARKER = ProblemKind("stray_marker", "The closer at {position} closes nothing, and is text.")
+TOKEN_MISMATCH = ProblemKind("token_mismatch", "The token ids do not spell the text, so the text is parsed alone.")
+IDS_WITHOUT_TEXT = ProblemKind(
+    "token_mismatch", "The text is empty, although the token ids spell some. For ids alone, use parse_ids()."
+)
 
 DRAFT = ProblemKind("quoted_call", "The call at {position} is a draft, since more follows it, and stays reasoning.")
 EXAMPLE = ProblemKind("quoted_call", "The call at {position} stands in code that more follows, and stays text.")

@@ -15,8 +15,10 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import SimpleNamespace
 from typing import Any, Literal
 
+from ..engine.tokens.decoding import DecodedOutput
 from ..engine.tokens.vocabulary import added_tokens, compiled
 from ..errors import InvalidRequestError
+from ..inputs import check_text, read_ids
 from ..message import Delta, Message, ReasoningEnd
 from ..parser import Parser
 from ..selection import GrammarLike, Selection, select
@@ -164,7 +166,9 @@ class DelegatingParser(Parser):
 
     def parse(self, text: str, token_ids: Sequence[int] = ()) -> Message:
         """Parses a whole output, given as `text` and optionally its `token_ids`. The stream is left as it is."""
+        check_text(text)
         stream = self._open_legacy(self._new_legacy())
+        self._note_end(stream, token_ids)
         engine_needs_ids = len(token_ids) > 0 and not self._is_hand_written("extract_reasoning")
         if defines(stream.legacy, "extract_reasoning") and not engine_needs_ids:
             stream.read_whole(text)
@@ -175,10 +179,24 @@ class DelegatingParser(Parser):
         stream.delta()  # passes the content through the tool grammar
         return stream.message()
 
-    def parse_delta(self, text: str, token_ids: Sequence[int] = ()) -> Delta:
+    def parse_ids(self, token_ids: Sequence[int]) -> Message:
+        """Decodes and parses an output's `token_ids`. The class is given neither the end token nor the padding."""
+        tokens = self._turn.tokens
+        output = DecodedOutput(tokens, self._turn.tokenizer, read_ids(token_ids), knows_markers=False)
+        return output.completed(self.parse(tokens.unmark(output.text), output.turn_ids))
+
+    def _note_end(self, stream: LegacyStream, token_ids: Sequence[int]) -> None:
+        """The tool grammar sees only the content's text, which may lack the tokenizer's end token."""
+        if len(token_ids):
+            stream.has_end_token = int(token_ids[-1]) == getattr(self._model_tokenizer, "eos_token_id", None)
+
+    def parse_delta(self, text: str | None, token_ids: Sequence[int] = ()) -> Delta:
         """Reads the next `text` of the output, optionally with its `token_ids`, and returns what is now certain."""
         if self._live.final:
             raise RuntimeError("parse_delta() after finish(): make a new Parser for each turn")
+        text = "" if text is None else text
+        check_text(text)
+        self._note_end(self._live, token_ids)
         self._feed(self._live, text, token_ids)
         return self._live.delta()
 

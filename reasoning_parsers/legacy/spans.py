@@ -30,14 +30,14 @@ def spans_of(text: str, reasoning: str, content: str, content_spans: list[Span])
     reasoning_start = _reasoning_start(text, reasoning, content_start if content_start >= 0 else len(text))
     claims: list[Claim] = []
     for run in _shared_runs(text, reasoning, reasoning_start):
-        claims.append((run.text_start, run.text_start + run.length, "reasoning"))
+        claims.append(Claim(run.text_start, run.text_start + run.length, "reasoning"))
     for run in _shared_runs(text, content, content_start):
         shift = run.text_start - run.field_start
         for span in content_spans:
             start = max(span.start, run.field_start)
             end = min(span.end, run.field_start + run.length)
             if start < end:
-                claims.append((start + shift, end + shift, span.kind))
+                claims.append(Claim(start + shift, end + shift, span.kind, span.call))
     return tile(claims, len(text))
 
 

@@ -96,6 +96,7 @@ class LegacyStream:
         self.retokenizer: Retokenizer | None = None
         self.current_ids: list[int] = []
         self.final = False
+        self.has_end_token = False  # the last id so far is the tokenizer's
         self._tool_stage = tool_stage
         self._request = request
         self._text = ""
@@ -165,9 +166,13 @@ class LegacyStream:
         message = self._tool_stage.message
         reasoning = str(self._reasoning)
         spans = spans_of(self._text, reasoning, str(self._content), message.spans)
-        return message.model_copy(
-            update={"reasoning": reasoning, "problems": self._problems + message.problems, "spans": spans}
-        )
+        changes = {
+            "reasoning": reasoning,
+            "problems": self._problems + message.problems,
+            "spans": spans,
+            "ended": message.ended or (self.final and self.has_end_token),
+        }
+        return message.model_copy(update=changes)
 
     def _ends_in(self, raw_field: list[str]) -> bool:
         return self._text.endswith("".join(raw_field)[-_TAIL:])

@@ -95,6 +95,7 @@ def test_a_stored_factory_message_and_delta_open(release):
     for message in make().parse(OUTPUT), pickled, from_json:
         assert essence(Message.model_validate_json(message.model_dump_json())) == MEANT
         assert message.to_openai()["tool_calls"][0]["function"]["name"] == "tide"
+        assert (message.ended, message.token_spans, message.spans[0].call) == (False, [], None)
     assert delta.to_openai()["reasoning"] == "Ask."
 
 

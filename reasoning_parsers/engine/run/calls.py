@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 from ...message import Problem, ToolCall, ToolCallDelta
 from ...schema.types import UNKNOWN, Schema
+from ...spans import Claim
 from .. import problems
 from ..compile.machine import Machine
 from ..compile.states import CallState, CallTransition, TextState
@@ -151,7 +152,7 @@ class Calls:
         self.open: CallBuilder | None = None  # the call that is being read. With no name yet, it is not in `all`.
         self.unsealed: CallBuilder | None = None
         self.arguments = _NO_ARGUMENTS  # of the last call that began
-        self.ranges: list[tuple[int, int]] = []
+        self.ranges: list[Claim] = []
         self.keeps_transitions = False  # for a strict parser
         self._handed_out = 0  # so many calls, whole
 
@@ -210,10 +211,11 @@ class Calls:
                 self.report(call.fault, call.ends_at)
 
     def claim(self, start: int, end: int) -> None:
-        """Counts a range of the output as part of a call."""
-        if self.ranges and self.ranges[-1][1] == start:
-            start, _ = self.ranges.pop()
-        self.ranges.append((start, end))
+        """Counts a range of the output as part of the last call. One that the prompt holds has no index."""
+        call = len(self.all) - 1 if self.all else None
+        if self.ranges and self.ranges[-1].end == start and self.ranges[-1].call == call:
+            start = self.ranges.pop().start
+        self.ranges.append(Claim(start, end, "tool_call", call))
 
     # Problems
 

@@ -26,11 +26,14 @@ from .unparsed import unparsed_call
 
 
 class Stream:
-    __slots__ = ("_ending", "_text_reader", "buffer", "call_reader", "calls", "fast", "fields", "machine", "problems")
+    __slots__ = (
+        "_ending", "_text_reader", "buffer", "call_reader", "calls", "ended", "fast", "fields", "machine", "problems",
+    )  # fmt: skip
 
     def __init__(self, machine: Machine, tools: Mapping[str, Any] | None, *, trims: bool) -> None:
         self.machine = machine
         self.problems: list[Problem] = []
+        self.ended = False  # by an end token
         self.buffer = buffer = Buffer()
         self.fields = fields = Fields(machine, self.problems, trims=trims)
         self.calls = calls = Calls(machine, tools, buffer, self.problems)
@@ -85,6 +88,7 @@ class Stream:
         buffer, fields = self.buffer, self.fields
         text, end_tokens = self._ending.finish(self._with_deferred(text))
         self.fast.path = slow
+        self.ended = bool(end_tokens)
         # An end token can also be the marker that closes a call, or reasoning.
         may_close = end_tokens and (text or self._text_reader.may_be_in_call)
         if may_close and (closer := _closer_at(end_tokens, self.machine.call_closers)):
@@ -135,6 +139,8 @@ class Stream:
             tool_calls=self.calls.results(),
             problems=list(self.problems),
             spans=self._spans(),
+            token_spans=[],
+            ended=self.ended,
         )
 
     def _with_deferred(self, text: str) -> str:
@@ -145,9 +151,9 @@ class Stream:
         return text
 
     def _spans(self) -> list[Span]:
-        claims: list[Claim] = [(max(start, 0), end, "tool_call") for start, end in self.calls.ranges]
-        claims += [(start, end, "reasoning") for start, end in self.fields.reasoning.ranges]
-        claims += [(start, end, "content") for start, end in self.fields.content.ranges]
+        claims = list(self.calls.ranges)
+        claims += [Claim(start, end, "reasoning") for start, end in self.fields.reasoning.ranges]
+        claims += [Claim(start, end, "content") for start, end in self.fields.content.ranges]
         return tile(claims, self.buffer.length)
 
 

@@ -9,6 +9,8 @@ expect, and takes from the queue as the real text comes. With `¤` for a mark, a
     feed("a", [a])      -> "a"
     feed("", [closer])  -> ""            the text may yet spell the token, or end here at a stop string
     feed("b", [b])      -> "¤/think>b"   it went on without it, so the token was skipped
+
+Where the text is not what the ids spell, the aligner reports that, and takes the text at its word from that delta on.
 """
 
 from __future__ import annotations
@@ -17,6 +19,8 @@ from collections import deque
 from collections.abc import Sequence
 from itertools import islice
 
+from ...message import Problem
+from .. import problems
 from .marks import TokenFormat, Utf8Decoder
 
 _ORDINARY = -1
@@ -25,25 +29,35 @@ _REPLACEMENT = "\ufffd"
 
 
 def _is_unreliable(character: str) -> bool:
-    return character.isspace() or character == _REPLACEMENT
+    """Whether detokenizers differ in it. SentencePiece decodes `▁` to a space, in an added token too."""
+    return character.isspace() or character in (_REPLACEMENT, "▁")
+
+
+class _MismatchError(Exception):
+    """The ids do not spell the text."""
 
 
 class Aligner:
-    """Follows one stream. `tokens` is the format as the stream's tokenizer spells it."""
+    """Follows one stream. `tokens` is the format as the stream's tokenizer spells it, and `reported` its problems."""
 
-    def __init__(self, tokens: TokenFormat) -> None:
+    def __init__(self, tokens: TokenFormat, reported: list[Problem]) -> None:
         self._tokens = tokens
+        self._reported = reported
         self.texts = tokens.vocabulary.texts
         self._decoder = Utf8Decoder("replace")
         self._expected: deque[tuple[str, int]] = deque()  # text still to come, and its added token if it is one
         self._text = ""  # that has come and is not yet matched
         self._keeps_special: bool | None = None  # None until the text has shown it
-        self._foreign: list[str] = []  # special tokens of no marker: at the very end, they end the turn
+        self._foreign: list[str] = []  # from a special token of no marker on: at the very end, all of it is markup
+        self._has_text = self._ignores_ids = False
+        self._after_broken = False  # the last character matched was U+FFFD
+        self.ended = False  # by an end token that the stream is not given
         self.level = True  # text and ids have come equally far
 
     def feed(self, text: str, token_ids: Sequence[int]) -> str:
         """Takes a delta's `text` and `token_ids`, and returns the marked text that is now certain."""
         vocabulary = self._tokens.vocabulary
+        self._has_text = self._has_text or bool(text)
         if self.level and len(token_ids) == 1 and (marker := self._tokens.markers.get(token_id := token_ids[0])):
             if text == vocabulary.added[token_id]:
                 if token_id in vocabulary.special:
@@ -57,9 +71,10 @@ class Aligner:
             texts = [vocabulary.text_of(token_id) or "" for token_id in token_ids]
             if all(texts) and text == "".join(texts):
                 return text
-        self._decode(token_ids)
-        text = self._match(self._text + text, final=False)
-        self.level = not (self._expected or self._text or self._foreign or self._decoder.buffer)
+        if not self._ignores_ids:
+            self._decode(token_ids)
+        text = self._match_or_give_up(self._text + text, has_ids=bool(token_ids), final=False)
+        self.level = not (self._expected or self._text or self._foreign or self._decoder.buffer or self._ignores_ids)
         return text
 
     def _decode(self, token_ids: Sequence[int]) -> None:
@@ -84,13 +99,17 @@ class Aligner:
         rest = ""
         if self._text:
             self._expect(self._decoder.decode(b"", final=True))
-            rest = self._match(self._text, final=True)
+            rest = self._match_or_give_up(self._text, has_ids=False, final=True)
+        if not self._has_text and any(text.strip() for text, token_id in self._expected if token_id == _ORDINARY):
+            self._reported.insert(0, problems.IDS_WITHOUT_TEXT())
         implied: list[str] = []
         if not self._text:
             for spelling, token_id in self._expected:
                 if not self._is_implied(token_id):
                     break
                 self._pass_token(spelling, token_id, implied)
+        if self._expected and self._expected[-1][1] in self._tokens.stop_ids:  # it was removed as a stop string
+            self.ended = True
         tail = "".join(implied)
         doubtful = tail if self._keeps_special is None else ""
         return rest + tail, doubtful, len("".join(self._foreign))
@@ -99,7 +118,18 @@ class Aligner:
         for start in range(0, len(text), _PIECE):
             self._expected.append((text[start : start + _PIECE], _ORDINARY))
 
-    def _match(self, text: str, final: bool) -> str:
+    def _match_or_give_up(self, text: str, *, has_ids: bool, final: bool) -> str:
+        foreign, count = self._foreign, len(self._foreign)
+        try:
+            return self._match(text, has_ids=has_ids and not self._ignores_ids, final=final)
+        except _MismatchError:
+            self._reported.insert(0, problems.TOKEN_MISMATCH())  # first, wherever the output was cut
+            self._ignores_ids, self.ended, self._foreign = True, False, foreign[:count]
+            self._expected.clear()
+            self._decoder.reset()
+            return self._match(text, has_ids=False, final=final)
+
+    def _match(self, text: str, *, has_ids: bool, final: bool) -> str:
         expected, position = self._expected, 0
         out: list[str] = []
         while expected and position < len(text):
@@ -113,20 +143,25 @@ class Aligner:
             expected.popleft()
             if written:
                 position += len(spelling)
-            if written or token_id in self._tokens.vocabulary.special:
-                self._pass_token(spelling, token_id, out)
+            elif token_id not in self._tokens.vocabulary.special:
+                raise _MismatchError
+            self._pass_token(spelling, token_id, out)
         self._text = text[position:]
         if self._text and not expected:
+            if has_ids and not all(map(_is_unreliable, self._text)):
+                raise _MismatchError
             self._emit(self._unaccompanied(final), out)
         elif final:
             self._emit(self._text, out)
         return "".join(out)
 
     def _pass_token(self, spelling: str, token_id: int, out: list[str]) -> None:
-        if token_id in self._tokens.markers:
-            self._emit(self._tokens.markers[token_id], out)
+        marker, stops = self._tokens.markers.get(token_id), token_id in self._tokens.stop_ids
+        if marker and not (stops and self.ended):
+            self._emit(marker, out)
         else:
-            self._foreign.append(spelling)
+            self._foreign.append(marker or spelling)
+            self.ended = self.ended or stops
 
     def _is_implied(self, token_id: int) -> bool:
         """Whether a token at the very end counts although the text lacks it. Else it was a stop string."""
@@ -158,12 +193,17 @@ class Aligner:
                 size = 1
                 # Detokenizers differ in spaces and in broken characters, and the text has the last word.
                 missing, extra = _is_unreliable(expected[done]), _is_unreliable(text[position])
-                if missing and not extra:
-                    done += 1
-                    continue
                 if extra and not missing:
+                    self._after_broken = text[position] == _REPLACEMENT
                     position += 1
                     continue
+                if not extra and expected[done] != text[position]:
+                    # With byte fallback, one broken character takes its whole run of bytes with it.
+                    if not (missing or (self._after_broken and not expected[done].isascii())):
+                        raise _MismatchError
+                    done += 1
+                    continue
+            self._after_broken = text[position + size - 1] == _REPLACEMENT
             done, position = done + size, position + size
         if done < len(expected):
             self._expected.appendleft((expected[done:], _ORDINARY))
@@ -179,6 +219,8 @@ class Aligner:
         return self._tokens.mark("".join(pieces))
 
     def _emit(self, text: str, out: list[str]) -> None:
-        if text:
+        if self._foreign and text.isspace():
+            self._foreign.append(text)
+        elif text:
             out += [*self._foreign, text]
-            self._foreign.clear()
+            self._foreign, self.ended = [], False

@@ -151,8 +151,11 @@ class TokenFormat:
                 text = text.replace(mark, first)
         return text
 
-    def pieces(self, token_ids: Iterable[int]) -> Iterator[str]:
-        """The marked text of each of `token_ids`. A character that is split over tokens comes with the last."""
+    def pieces(self, token_ids: Iterable[int], *, final: bool = False) -> Iterator[str]:
+        """The marked text of each of `token_ids`. A character that is split over tokens comes with the last.
+
+        Where the ids are `final` and stop inside a character, one more piece stands for that.
+        """
         decoder, vocabulary = Utf8Decoder("replace"), self.vocabulary
         between_characters = True
         for token_id in token_ids:
@@ -165,6 +168,8 @@ class TokenFormat:
             else:
                 yield decoder.decode(vocabulary.bytes_of(token_id))
             between_characters = not decoder.getstate()[0]
+        if final and not between_characters:
+            yield decoder.decode(b"", final=True)
 
     def suffixes(self, token_ids: Sequence[int]) -> Iterator[tuple[int, list[str]]]:
         """Ever longer ends of `token_ids`, as an index and pieces. The turn is nearly always in the first."""
