@@ -108,7 +108,7 @@ class TaggedValues:
 class ElementTags:
     """Decides what each tag inside an element is. Its reader keeps the tree."""
 
-    __slots__ = ("_calls", "_has_markup", "_lookahead", "_unclosed", "reader", "text")
+    __slots__ = ("_calls", "_counted", "_has_markup", "_lookahead", "_open_calls", "_unclosed", "reader", "text")
 
     def __init__(self, reader: ElementReader, calls: Calls, lookahead: Lookahead) -> None:
         self.reader = reader
@@ -117,17 +117,20 @@ class ElementTags:
         self.text: list[str] = []  # since the last tag
         self._unclosed = 0  # tags with the key of the innermost element, which are its text
         self._has_markup = False  # in the argument that is open
+        self._open_calls = 0  # the tags of example calls that the text has opened, and not closed
+        self._counted = 0  # so many parts of the text have been searched for those
 
     def open_argument(self, key: str) -> None:
-        self.text.clear()
+        self._clear_text()
         self._unclosed, self._has_markup = 0, False
         self.reader.open(key)
 
     def take(self, transition: ElementTransition, key: str) -> bool:
         """False where the tag is text."""
+        self._count_example_calls()
         is_taken = self._take_opener(key) if transition.opens else self._take_closer(transition, key)
         if is_taken:
-            self.text.clear()
+            self._clear_text()
         elif call := self._calls.open:
             call.holds_markup = self._has_markup = True
         return is_taken
@@ -143,6 +146,16 @@ class ElementTags:
         self._supply_closer()
         return passage.first
 
+    def _clear_text(self) -> None:
+        self.text.clear()
+        self._open_calls = self._counted = 0
+
+    def _count_example_calls(self) -> None:
+        text, self._counted = "".join(self.text[self._counted :]), len(self.text)
+        for pair in self._lookahead.markers.call_pairs:
+            if pair.opener:
+                self._open_calls += len(list(pair.opener.find_all(text))) - len(list(pair.closer.find_all(text)))
+
     @property
     def _is_in_plain_argument(self) -> bool:
         return len(self.reader.stack) == 1 and self.reader.stack[0].is_scalar and not self._unclosed
@@ -152,7 +165,8 @@ class ElementTags:
         if key == innermost.key and innermost.is_scalar and not (any(self.text) or self._unclosed):
             self._calls.report_mend("a value's repeated opener counts once")
             return True
-        if self._is_in_plain_argument and key not in arguments.keys and arguments.schema.declares(key):
+        is_new_parameter = key not in arguments.keys and arguments.schema.declares(key)
+        if is_new_parameter and self._is_in_plain_argument and self._open_calls <= 0:
             self._supply_closer()
             self.open_argument(key)
             return True
