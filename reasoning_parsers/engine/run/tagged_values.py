@@ -138,6 +138,7 @@ class ElementTags:
     def end_without_closer(self, window: Window, state: CallState) -> Found | None:
         """The call's closer, if it stands here in an argument that lacks its own. That is then supplied."""
         after = state.after
+        self._count_example_calls()
         if not (self._is_in_plain_argument and isinstance(after, CallState)):
             return None
         passage = self._lookahead.follow(window, after.transitions, window.start)
@@ -158,7 +159,8 @@ class ElementTags:
 
     @property
     def _is_in_plain_argument(self) -> bool:
-        return len(self.reader.stack) == 1 and self.reader.stack[0].is_scalar and not self._unclosed
+        is_in_example = self._unclosed or self._open_calls > 0
+        return len(self.reader.stack) == 1 and self.reader.stack[0].is_scalar and not is_in_example
 
     def _take_opener(self, key: str) -> bool:
         innermost, arguments = self.reader.stack[-1], self._calls.arguments
@@ -166,7 +168,7 @@ class ElementTags:
             self._calls.report_mend("a value's repeated opener counts once")
             return True
         is_new_parameter = key not in arguments.keys and arguments.schema.declares(key)
-        if is_new_parameter and self._is_in_plain_argument and self._open_calls <= 0:
+        if is_new_parameter and self._is_in_plain_argument:
             self._supply_closer()
             self.open_argument(key)
             return True
