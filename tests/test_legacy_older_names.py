@@ -60,6 +60,7 @@ def test_a_plugin_with_only_the_older_names_works_whole_and_streamed():
     message = DelegatingParser(Older).parse("a|b")
     assert (message.reasoning, message.content) == ("a", "b")
     parser = DelegatingParser(Older)
+    assert not parser.parse_delta(None)
     assert parser.parse_delta("a").reasoning == "a"
 
 
