@@ -1,10 +1,12 @@
 """TensorRT-LLM's interface, and the meanings of its keys."""
 
+import json
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from reasoning_parsers.adapters.trtllm import ReasoningParserFactory
+from reasoning_parsers.adapters.trtllm import ReasoningParserFactory, resolve_auto_reasoning_parser
 
 create = ReasoningParserFactory.create_reasoning_parser
 SECTION = "<|tool_calls_section_begin|>"
@@ -74,3 +76,49 @@ def test_pinned(key, kwargs, text, reasoning, content):
 def test_an_unknown_key_is_a_value_error():
     with pytest.raises(ValueError, match="Did you mean qwen3"):
         create("qwen33")
+
+
+def test_every_key_makes_a_parser_with_its_markers():
+    keys = ReasoningParserFactory.keys()
+    assert {"deepseek-r1", "nemotron-v3", "nano-v3", "k-exaone", "qwen3_5", "glm_moe_dsa", "laguna"} <= keys
+    assert all(create(key).reasoning_end for key in keys)
+    assert (create("qwen3").reasoning_start, create("qwen3").reasoning_end) == ("<think>", "</think>")
+
+
+def test_the_keys_that_need_special_tokens():
+    keys = ["kimi_k3", "Gemma4", "mistral", "deepseek-r1", "qwen3", "unknown"]
+    assert list(filter(ReasoningParserFactory.needs_raw_special_tokens, keys)) == keys[:3]
+
+
+@pytest.mark.parametrize(
+    ("folder", "model_type", "template", "key"),
+    [
+        ("DeepSeek-R1", "deepseek_v3", None, "deepseek-r1"),
+        ("DeepSeek-V3", "deepseek_v3", None, None),
+        ("m", "qwen3_moe", "{% if enable_thinking %}<think>{% endif %}", "qwen3"),
+        ("m", "qwen3_moe", "<think>", "deepseek-r1"),
+        ("m", "qwen3_moe", "", None),
+        ("m", "qwen3", None, "qwen3"),
+        ("m", "laguna", None, "poolside_v1"),
+        ("m", "nemotron_h", None, "nemotron-v3"),
+        ("m", "llama", None, None),
+    ],
+)
+def test_the_key_for_a_model(tmp_path, folder, model_type, template, key):
+    model = tmp_path / folder
+    model.mkdir()
+    assert resolve_auto_reasoning_parser(str(model)) is None
+    (model / "config.json").write_text(json.dumps({"model_type": model_type}), encoding="utf-8-sig")
+    if template is not None:
+        (model / "tokenizer_config.json").write_text(json.dumps({"chat_template": template}))
+    assert resolve_auto_reasoning_parser(str(model)) == key
+
+
+def test_a_models_template_may_have_its_own_file_and_a_broken_config_is_named(tmp_path):
+    (tmp_path / "config.json").write_text('{"model_type": "qwen3"}')
+    (tmp_path / "chat_template.jinja").write_text("<think>")
+    assert resolve_auto_reasoning_parser(tmp_path) == "deepseek-r1"
+    for broken in ("{", "[]"):
+        (tmp_path / "config.json").write_text(broken)
+        with pytest.raises(ValueError, match=r"config\.json"):
+            resolve_auto_reasoning_parser(tmp_path)

@@ -1,32 +1,35 @@
-"""TensorRT-LLM: its reasoning parser interface, which needs no TensorRT-LLM, and the way into its server.
-
-Some of TensorRT-LLM's keys mean something else than our names of the same spelling. Each of those has a file in
-`grammars/`, beside this one. Only `ReasoningParserFactory` reads them: they are no parser names.
-"""
+"""TensorRT-LLM: its reasoning parser interface, which needs no TensorRT-LLM, and the way into its server."""
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Mapping
+import sys
+from collections.abc import KeysView, Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
-from reasoning_parsers import Grammar, Parser, ParserManager
+from reasoning_parsers import Parser, ParserManager
 from reasoning_parsers.grammar.files import name_key
 
+from ..shared import PREFIX
+from .keys import NEED_A_TOKENIZER, own_meaning, resolve_auto_reasoning_parser
+from .patches import UnsupportedTensorRTError, add_to_factories
+
+__all__ = [
+    "ReasoningParserFactory",
+    "ReasoningParserResult",
+    "StandaloneReasoningParser",
+    "register",
+    "resolve_auto_reasoning_parser",
+]
+
+# The keys whose markers are known to be no special tokens.
+_WITH_PLAIN_MARKERS = {
+    *("deepseek_r1", "deepseek_v4", "deepseek_v41", "glm", "glm45", "glm47", "glm_moe_dsa", "k_exaone", "kimi_k2"),
+    *("kimi_k25", "laguna", "minimax_m2", "minimax_m2_append_think", "minimax_m3", "nano_v3", "nemotron_v3"),
+    *("poolside_v1", "qwen3", "qwen3_5"),
+}
 # With no tool parser a call's opener is content, but these keys drop one that ends the output.
 _DROPPED_AT_THE_END = dict.fromkeys(("kimi_k2", "kimi_k25"), "<|tool_calls_section_begin|>")
-
-
-@functools.cache
-def _grammar_files() -> dict[str, Path]:
-    return {path.stem: path for path in Path(__file__).with_name("grammars").glob("*.grammar")}
-
-
-@functools.cache
-def _grammar_of(key: str) -> Grammar:
-    return Grammar.load(_grammar_files()[key])
 
 
 @dataclass(slots=True)
@@ -48,12 +51,18 @@ class StandaloneReasoningParser:
     Args:
         parser: The parser that splits the output.
         dropped: A marker that is left out where it ends the content, or "".
+
+    Attributes:
+        reasoning_start: The reasoning opener, or "".
+        reasoning_end: The reasoning closer, or "".
     """
 
     def __init__(self, parser: Parser, dropped: str) -> None:
         self._parser = parser
         self._dropped = dropped
         self._withheld = ""
+        self.reasoning_start = parser.reasoning_start_str or ""
+        self.reasoning_end = parser.reasoning_end_str or ""
 
     def parse(self, text: str) -> ReasoningParserResult:
         """Splits `text`, a whole output."""
@@ -97,16 +106,28 @@ class ReasoningParserFactory:
             name: One of TensorRT-LLM's keys, or any reasoning parser's name.
             chat_template_kwargs: The request's, which may switch thinking on or off.
         """
-        key = name_key(name)
-        make = ParserManager.get_parser(_grammar_of(key) if key in _grammar_files() else name)
+        make = ParserManager.get_parser(own_meaning(name) or name)
         parser = make(chat_template_kwargs=chat_template_kwargs, whitespace="keep", interleaved=True)
-        return StandaloneReasoningParser(parser, _DROPPED_AT_THE_END.get(key, ""))
+        return StandaloneReasoningParser(parser, _DROPPED_AT_THE_END.get(name_key(name), ""))
+
+    @staticmethod
+    def keys() -> KeysView[str]:
+        """Each key that `create_reasoning_parser` takes, with underscores and with hyphens."""
+        keys = {name_key(name) for name in ParserManager.list_registered("reasoning")} - NEED_A_TOKENIZER
+        return dict.fromkeys(sorted(keys | {key.replace("_", "-") for key in keys})).keys()
+
+    @classmethod
+    def needs_raw_special_tokens(cls, name: str) -> bool:
+        """Whether the parser of the key `name` may need special tokens kept in the text. An unknown key does not."""
+        return name_key(name) in cls.keys() - _WITH_PLAIN_MARKERS
 
 
 def register() -> None:
-    """Puts our `rp_` names in the factories of an installed TensorRT-LLM."""
-    from .patches import add_to_factories
+    """Puts our `rp_` names in the factories of an installed TensorRT-LLM.
 
+    Raises:
+        RuntimeError: That release lacks a class or a method that the parsers need.
+    """
     add_to_factories()
 
 
@@ -116,6 +137,9 @@ def _serve() -> None:
         register()
     except ImportError as error:
         raise SystemExit(f"This launcher needs TensorRT-LLM in the same environment: {error}") from error
+    except UnsupportedTensorRTError as error:
+        if any(argument.rpartition("=")[2].lower().startswith(PREFIX) for argument in sys.argv[1:]):
+            raise SystemExit(str(error)) from error
     from tensorrt_llm.commands.serve import main
 
     main()
