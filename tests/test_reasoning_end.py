@@ -7,7 +7,7 @@ from test_properties import GRAMMARS
 from test_token_ids import QWEN
 from toy_tokenizers import byte_level, detokenize, encode, sentencepiece, spell, with_markers
 
-from reasoning_parsers import Parser, testing
+from reasoning_parsers import Grammar, Parser, testing
 from reasoning_parsers.grammar.expressions import Choice, written
 from reasoning_parsers.grammar.files import format_of
 
@@ -263,3 +263,12 @@ def test_the_live_methods_use_the_pair_in_which_the_turn_starts(name, added, pro
     steps = [parser.is_reasoning_end_streaming(prompt_ids + ids[: n + 1], [token]) for n, token in enumerate(ids)]
     assert steps == [False] * (len(ids) - 1) + [True]
     assert parser.reasoning_end_token_ids == ({ids[-1]} if closer in added else set())
+
+
+@pytest.mark.parametrize(("kwargs", "ended"), [({"think": False}, True), ({"think": True}, False), ({}, False)])
+def test_a_false_opt_in_key_turns_reasoning_off_and_a_true_one_does_not_open_it(kwargs, ended):
+    grammar = Grammar('header = "<m>"\nthought = "<t>" REASONING "</t>"\n%opt_in think')
+    tokenizer = with_markers(grammar)
+    parser = Parser(grammar, tokenizer, chat_template_kwargs=kwargs)
+    assert parser.is_reasoning_end(encode(tokenizer, "Hi.<m>")) == ended
+    assert parser.parse("Hello.").content == "Hello."

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -26,6 +26,7 @@ _FORMS = {
     "note": _ONE,
     "starts": (r"inside|outside", "`inside` or `outside`"),
     "switch": (r"(?s).*", "keys of chat_template_kwargs"),
+    "opt_in": (r"[^\0]*", "one key of chat_template_kwargs, or none"),
     "interleaved": _FLAG,
     "resumes": _FLAG,
     "fallback": _FLAG,
@@ -55,7 +56,7 @@ def check_setting(statement: Statement) -> None:
     pattern, takes = _FORMS[name]
     if not re.fullmatch(pattern, "\0".join(statement.words)):
         raise statement.at.error(f"%{name} cannot take this", f"Give it {takes}.")
-    if statement.condition and name in (*OWN_SETTINGS, "switch"):
+    if statement.condition and name in (*OWN_SETTINGS, "switch", "opt_in"):
         raise statement.at.error(f"%{name} cannot have a condition", "Remove the `if`.")
 
 
@@ -66,6 +67,7 @@ class Start:
     inside: bool = False
     switches: tuple[str, ...] = ()
     cases: tuple[tuple[Condition, bool], ...] = ()
+    opt_in: str = ""  # the key without which the model does not reason
 
     @classmethod
     def of(cls, statements: Iterable[Statement]) -> Start:
@@ -73,11 +75,13 @@ class Start:
         for statement in statements:
             inside = statement.words == ("inside",)
             if statement.name == "switch":
-                start = cls(start.inside, statement.words, start.cases)
+                start = replace(start, switches=statement.words)
+            elif statement.name == "opt_in":
+                start = replace(start, opt_in="".join(statement.words))
             elif statement.name == "starts" and statement.condition:
-                start = cls(start.inside, start.switches, ((statement.condition, inside), *start.cases))
+                start = replace(start, cases=((statement.condition, inside), *start.cases))
             elif statement.name == "starts":
-                start = cls(inside, start.switches)
+                start = replace(start, inside=inside, cases=())
         return start
 
     def switched(self, kwargs: Mapping[str, Any]) -> bool | None:
@@ -85,6 +89,8 @@ class Start:
         for condition, inside in self.cases:
             if condition.holds(kwargs):
                 return inside
+        if self.opt_in and self.opt_in in kwargs and not kwargs[self.opt_in]:
+            return False
         given = kwargs and [kwargs[key] for key in self.switches if kwargs.get(key) is not None]
         return any(given) if given else None
 
