@@ -28,6 +28,8 @@ from reasoning_parsers.selection import HOST_PREFIX
 
 PREFIX = HOST_PREFIX
 PLUGINS_VARIABLE = "REASONING_PARSERS_PLUGINS"
+# Some clients run whatever begins a JSON object. Wherever one is cut, in a string too, this cannot continue it.
+INVALIDATING_SUFFIX = "\n!"
 
 _STEP = re.compile(r" ?\w+|.", re.DOTALL)  # too short to hold both the start of a call and text after it
 _logger = logging.getLogger(__name__)
@@ -81,13 +83,7 @@ def is_ours(parser: object) -> bool:
 
 def invalidating_suffix(call: ToolCall) -> str:
     """What keeps the arguments of an incomplete `call` from parsing, so that no client runs it."""
-    if call.complete:
-        return ""
-    try:
-        json.loads(call.arguments.strip() or "{}")  # clients read no arguments as an empty object
-    except (ValueError, RecursionError):
-        return ""
-    return "{"
+    return "" if call.complete else INVALIDATING_SUFFIX
 
 
 def calls_to_send(message: Message) -> list[ToolCall]:
@@ -102,6 +98,47 @@ def invalidating_delta(message: Message) -> Delta:
     """The invalidating suffixes of a streamed `message`, to be sent after its last delta."""
     suffixes = map(invalidating_suffix, message.tool_calls)
     return Delta(tool_calls=[ToolCallDelta(index, suffix) for index, suffix in enumerate(suffixes) if suffix])
+
+
+class CallInvalidator:
+    """Ends each incomplete call of a stream with the suffix, before anything else is sent.
+
+    An API whose stream is a sequence of items cannot add to a call once text or another call has begun. By then the
+    parser has sent all of the call, and its arguments are a JSON object only if it is complete.
+    """
+
+    def __init__(self) -> None:
+        self._index: int | None = None  # of the call that was sent last, if nothing has followed it
+        self._arguments: list[str] = []
+
+    def passing(self, delta: Delta) -> Delta:
+        """The stream's next `delta`, with the suffix of any incomplete call that it leaves behind."""
+        if self._index is None and not delta.tool_calls:
+            return delta
+        parts = []
+        for part in in_written_order(delta):
+            index = part.tool_calls[0].index if part.tool_calls else None
+            if index != self._index:
+                parts.append(self.close())
+                self._index = index
+            self._arguments += [call.arguments for call in part.tool_calls]
+            parts.append(part)
+        return delta if len(parts) == 1 else joined(parts)
+
+    def close(self) -> Delta:
+        """The suffix of the call that was sent last, if it is incomplete. Call it when the stream has ended."""
+        index, arguments = self._index, "".join(self._arguments)
+        self._index, self._arguments = None, []
+        if index is None or _is_json_object(arguments):
+            return Delta()
+        return Delta(tool_calls=[ToolCallDelta(index, INVALIDATING_SUFFIX)])
+
+
+def _is_json_object(text: str) -> bool:
+    try:
+        return isinstance(json.loads(text, parse_int=str), dict)  # `int` refuses a very long number
+    except (ValueError, RecursionError):
+        return False
 
 
 # Order in a delta

@@ -54,3 +54,15 @@ def test_problems_are_logged_under_the_documented_name(caplog):
     assert [(record.name, record.args[1]) for record in caplog.records] == [
         ("reasoning_parsers.adapters.stages", "unclosed_reasoning")
     ]
+
+
+@pytest.mark.parametrize("after", ["", "\nDone.", '<tool_call>{"name": "g", "arguments": {}}</tool_call>'])
+def test_an_incomplete_call_gets_its_suffix_before_anything_follows_it(after):
+    parser, invalidator = shared.parser_factory(None, "rp_hermes")(), shared.CallInvalidator()
+    output = '<tool_call>{"name": "f", "arguments": {"a": 1 2}}</tool_call>' + after
+    deltas = [*map(invalidator.passing, parser.stream(output)), invalidator.close()]
+    parts = [part for delta in deltas for part in shared.in_written_order(delta)]
+    of_f = [part.tool_calls[0].arguments for part in parts if part.tool_calls and part.tool_calls[0].index == 0]
+    assert of_f[-1].endswith("\n!") and all(part.tool_calls for part in parts[: len(of_f)])
+    sent = [call.arguments for call in shared.joined(deltas).tool_calls]
+    assert sent == [call.arguments for call in shared.calls_to_send(parser.message)]

@@ -115,7 +115,7 @@ ONE_CALL = [("f", '{"a": "1"}')]
         (QWEN, None, f"<think>Maybe {CALL} but no.</think>Which?", (f"Maybe {CALL} but no.", "Which?", [])),
         (QWEN, None, f"<think>Hm.</think>Like `{CALL}`.", ("Hm.", f"Like `{CALL}`.", [])),
         (QWEN, None, "<think>Hm.</think>Use <tool_call> if a <", ("Hm.", "Use <tool_call> if a <", [])),
-        (QWEN, None, '<tool_call>{"name": "f", "arguments":', ("", "", [("f", "{")])),
+        (QWEN, None, '<tool_call>{"name": "f", "arguments":', ("", "", [("f", "\n!")])),
         (("rp_qwen3_5", "rp_hermes"), {"enable_thinking": False}, "Four.", ("", "Four.", [])),
         (
             ("rp_qwen3_5", "rp_qwen3_coder"),

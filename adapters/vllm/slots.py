@@ -15,6 +15,7 @@ from typing import Any
 
 from vllm import envs
 from vllm.entrypoints.generate.base.protocol import DeltaMessage, ExtractedToolCallInformation, ToolCall
+from vllm.parser.engine.adapters import ParserEngineReasoningAdapter
 from vllm.parser.engine.parser_engine import ReasoningEnd
 from vllm.reasoning import ReasoningParser
 from vllm.tool_parsers import ToolParser
@@ -25,7 +26,10 @@ from reasoning_parsers import InvalidRequestError, Parser
 from reasoning_parsers.parser import before_tool_stage
 
 from .. import shared
-from .request_parser import RequestParser, bad_request, to_vllm
+from .request_parser import RequestParser, bad_request, function_tools, to_vllm
+
+# Some releases ask `find_reasoning_end` only of a subclass of their own adapter. Ours uses nothing of that class.
+_GateBase: Any = ReasoningParser if hasattr(ReasoningParser, "find_reasoning_end") else ParserEngineReasoningAdapter
 
 
 @functools.cache
@@ -50,7 +54,7 @@ class _UnseenTokens(Sequence[int]):
         return [][index]
 
 
-class ReasoningSlot(ReasoningParser):
+class ReasoningSlot(_GateBase):
     """The base of each reasoning name's class.
 
     Args:
@@ -60,11 +64,12 @@ class ReasoningSlot(ReasoningParser):
     """
 
     engine_based_streaming = True  # vLLM then passes deltas alone, and calls finish_streaming
-    is_last_step = False  # set by `patches`
+    is_last_step = False  # set by `unified.beside_vllms_own`
+    opens_reasoning_in_content = False
     make: Callable[..., Parser]
 
     def __init__(self, tokenizer: Any, *args: Any, **kwargs: Any) -> None:
-        super().__init__(tokenizer, *args, **kwargs)
+        ReasoningParser.__init__(self, tokenizer, *args, **kwargs)
         self.request_parser = RequestParser(self._first_stage, tokenizer, kwargs.get("chat_template_kwargs"))
         self._streamed_ids: list[int] = []
         self._content_has_begun = False
@@ -89,6 +94,11 @@ class ReasoningSlot(ReasoningParser):
         return self._gate.reasoning_end_str
 
     @property
+    def reasoning_end_token_ids(self) -> frozenset[int]:
+        """The tokens that by themselves end reasoning. As in vLLM's own parsers, the implicit ones are among them."""
+        return self._gate.reasoning_end_token_ids | self._gate.implicit_reasoning_end_token_ids
+
+    @property
     def implicit_reasoning_end_token_ids(self) -> frozenset[int]:
         """The tokens that by themselves end reasoning by opening a call."""
         return self._gate.implicit_reasoning_end_token_ids
@@ -102,13 +112,10 @@ class ReasoningSlot(ReasoningParser):
 
         It is `None`, for vLLM to ask again with the history, only where a token could complete a marker of several.
         """
-        gate = self._gate
         earlier = _UnseenTokens()
-        offset, implicit = gate.find_reasoning_end(token_ids, earlier)
-        if earlier.wanted:
-            whole_markers = gate.reasoning_end_token_ids | gate.implicit_reasoning_end_token_ids
-            if offset == len(token_ids) or token_ids[offset] not in whole_markers:
-                return None
+        offset, implicit = self._gate.find_reasoning_end(token_ids, earlier)
+        if earlier.wanted and (offset == len(token_ids) or token_ids[offset] not in self.reasoning_end_token_ids):
+            return None
         return ReasoningEnd(offset, implicit)
 
     def is_reasoning_end_streaming(self, input_ids: Sequence[int], delta_ids: Iterable[int]) -> bool:
@@ -129,12 +136,19 @@ class ReasoningSlot(ReasoningParser):
         """Keeps `prompt_token_ids`, which say where the turn starts."""
         self.request_parser.prompt = prompt_token_ids
 
+    def adjust_initial_state_from_prompt(self, prompt_token_ids: Sequence[int]) -> None:
+        """Does nothing, since `set_prompt_token_ids` has had the same `prompt_token_ids`."""
+
+    def get_streaming_fallback_content(self, text: str, request: Any) -> None:
+        """Gives nothing for any `text` and `request`: where a grammar has a fallback, the last delta holds it."""
+
     def count_reasoning_tokens(self, token_ids: Sequence[int]) -> int:
         """How many of the output's `token_ids` are reasoning."""
         return self.request_parser.count_reasoning_tokens(token_ids)
 
     def extract_reasoning(self, model_output: str, request: Any) -> tuple[str | None, str | None]:
-        """The reasoning and the content of `model_output`. The `request` is not read."""
+        """The reasoning and the content of `model_output`, which answers `request`."""
+        self.request_parser.request = request
         reasoning, content, _ = self.request_parser.parse(model_output)
         return reasoning, content
 
@@ -206,17 +220,22 @@ class ToolSlot(ToolParser):
         Args:
             request: vLLM's request, with its tools and `tool_choice`.
             reasoning: Ignored, since vLLM's gate leaves reasoning free.
-            strict_level: At `PARAMETER`, a schema that cannot be enforced is refused even if no tool is strict.
+            strict_level: At `PARAMETER`, every tool counts as strict.
         """
         if not envs.VLLM_ENFORCE_STRICT_TOOL_CALLING:
             return None
-        parser = self._parser_for(request).parser()
+        tools = function_tools(request) or []
+        all_strict = strict_level == ToolStrictLevel.PARAMETER
+        is_optional = request.tool_choice == "auto" and not all_strict
+        if is_optional:  # the tag is there for the count of calls or for a strict tool, and must not bind the others
+            tools = [tool if _is_strict(tool) else _with_free_arguments(tool) for tool in tools]
+        parser = self._parser_for(request).parser(tools=tools)
+        parallel = request.parallel_tool_calls is not False
         try:
-            params = parser.tool_constraint("xgrammar", parallel_tool_calls=request.parallel_tool_calls is not False)
+            params = parser.tool_constraint("xgrammar", parallel_tool_calls=parallel, best_effort=not all_strict)
         except InvalidRequestError as error:
-            strict = any(getattr(getattr(tool, "function", tool), "strict", None) for tool in request.tools)
-            if request.tool_choice == "auto" and not strict and strict_level != ToolStrictLevel.PARAMETER:
-                return None  # nobody asked for the schemas to be enforced, and vLLM drops surplus calls itself
+            if is_optional and not any(map(_is_strict, tools)):
+                return None  # nobody asked for a schema to be enforced, and vLLM drops surplus calls itself
             raise bad_request(error) from error
         tag = params and params.structural_tag
         if not tag:
@@ -248,3 +267,16 @@ class ToolSlot(ToolParser):
     def finish_streaming(self) -> DeltaMessage | None:
         """Ends the stream, and returns what was withheld."""
         return to_vllm(self.request_parser.finish())
+
+
+def _function_of(tool: Any) -> Any:
+    """A chat request's tool holds its function, and a Responses tool is one."""
+    return getattr(tool, "function", tool)
+
+
+def _is_strict(tool: Any) -> bool:
+    return bool(getattr(_function_of(tool), "strict", None))
+
+
+def _with_free_arguments(tool: Any) -> dict[str, Any]:
+    return {"name": _function_of(tool).name, "parameters": {"type": "object", "additionalProperties": True}}

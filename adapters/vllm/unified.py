@@ -17,28 +17,40 @@ from typing import Any
 from vllm.entrypoints.generate.base.protocol import DeltaMessage, FunctionCall
 from vllm.entrypoints.openai.responses.protocol import ResponsesRequest
 from vllm.parser.abstract_parser import DelegatingParser as TwoSlots
+from vllm.parser.metrics import record_tool_parser_invocation
 
 from reasoning_parsers import DelegatingParser, Delta, Parser
 
 from .. import shared
 from ..shared import in_written_order, joined
-from .patches import wrap_split_delta
-from .request_parser import RequestParser, logger, to_vllm
+from .request_parser import RequestParser, to_vllm
+from .whole_turn import constrain_whole_turn
 
 
 def unify(composed: Any) -> Any:
     """A subclass of `composed`, the class that vLLM has made from our slots, that takes over its parsing."""
-    if composed.parse_delta is not TwoSlots.parse_delta:
-        logger.warning("vLLM parses this model's output with %s, whichever parsers are named.", composed.__name__)
-        return composed
     names = (getattr(slot, "rp_name", None) for slot in (composed.reasoning_parser_cls, composed.tool_parser_cls))
     return type("UnifiedParser", (_UnifiedParser, composed), {"make": staticmethod(shared.parser_factory(*names))})
 
 
+def beside_vllms_own(composed: Any) -> Any:
+    """A subclass of `composed` that tells our reasoning slot what vLLM does not: the request, and the last delta."""
+
+    def parse_delta(
+        self: Any, delta_text: str, delta_token_ids: list[int], request: Any, *args: Any, finished: bool, **kwargs: Any
+    ) -> Any:
+        self.reasoning_parser.request_parser.request = request
+        self.reasoning_parser.is_last_step = finished  # only then does a call in reasoning count
+        return composed.parse_delta(self, delta_text, delta_token_ids, request, *args, finished=finished, **kwargs)
+
+    return type(composed.__name__, (composed,), {"parse_delta": parse_delta})
+
+
 class _UnifiedParser(TwoSlots):
     always_adjust_request = True
+    constrains_whole_turns = True  # `patches` turns it off where the server's settings rule it out
     make: Callable[..., Parser]
-    _open_call: int | None = None  # the index of the call that is the last item of a Responses stream
+    _answer_has_begun = False
 
     def __init__(self, tokenizer: Any, tools: Any = None, *args: Any, **kwargs: Any) -> None:
         super().__init__(tokenizer, tools, *args, **kwargs)
@@ -51,6 +63,13 @@ class _UnifiedParser(TwoSlots):
     def set_prompt_token_ids(self, prompt_token_ids: Sequence[int]) -> None:
         self._request_parser.prompt = prompt_token_ids
 
+    def adjust_request(self, request: Any) -> Any:
+        asked_for = request.extract_structured_outputs()
+        request = super().adjust_request(request)
+        if self.constrains_whole_turns and self.reasoning_parser is not None:
+            constrain_whole_turn(request, asked_for, self._request_parser)
+        return request
+
     def parse(
         self,
         model_output: str,
@@ -59,7 +78,10 @@ class _UnifiedParser(TwoSlots):
         model_output_token_ids: Sequence[int] = (),
     ) -> tuple[str | None, str | None, list[FunctionCall] | None]:
         self._request_parser.request = request
-        return self._request_parser.parse(model_output, model_output_token_ids)
+        reasoning, content, calls = self._request_parser.parse(model_output, model_output_token_ids)
+        if self.tool_parser is not None:
+            record_tool_parser_invocation(is_tool_called=bool(calls), is_streaming=False, request=request)
+        return reasoning, content, calls
 
     def parse_delta(
         self,
@@ -75,16 +97,34 @@ class _UnifiedParser(TwoSlots):
             parser.request = request
             parser.prompt = prompt_token_ids or parser.prompt
         if isinstance(request, ResponsesRequest):
-            deltas = self._feed_in_steps(delta_text, delta_token_ids)
-            if finished:
-                deltas.append(parser.finish())
-            return self._ordered_message(deltas)
-        delta = parser.feed(delta_text, delta_token_ids)
+            message = self._responses_delta(delta_text, delta_token_ids, finished=finished)
+        else:
+            message = self._chat_delta(delta_text, delta_token_ids, finished=finished)
+        if message is not None and (message.content or message.tool_calls):
+            self._answer_has_begun = True
+        if self._answer_has_begun and self.tool_parser is not None:  # vLLM counts each delta after reasoning
+            has_calls = message is not None and bool(message.tool_calls)
+            record_tool_parser_invocation(is_tool_called=has_calls, is_streaming=True, request=request)
+        return message
+
+    def _chat_delta(self, text: str, token_ids: list[int], *, finished: bool) -> DeltaMessage | None:
+        parser = self._request_parser
+        delta = parser.feed(text, token_ids)
         if finished:
             delta = joined([delta, parser.finish()])
-        if not request.include_reasoning:
+        if not parser.request.include_reasoning:
             delta = Delta(content=delta.content, tool_calls=delta.tool_calls)
         return to_vllm(delta)
+
+    def _responses_delta(self, text: str, token_ids: list[int], *, finished: bool) -> DeltaMessage | None:
+        deltas = self._feed_in_steps(text, token_ids)
+        if finished:
+            deltas.append(self._request_parser.finish())
+        parts = [joined(run) for _, run in itertools.groupby(self._parts_to_send(deltas), key=_item_of)]
+        message = to_vllm(joined(parts), _OrderedDelta)
+        if isinstance(message, _OrderedDelta):
+            message._parts_in_order = [piece for part in parts if (piece := to_vllm(part))]
+        return message
 
     def _feed_in_steps(self, text: str, token_ids: list[int]) -> list[Delta]:
         """Reads a chunk of several tokens character by character, so that each delta has a known order."""
@@ -94,25 +134,9 @@ class _UnifiedParser(TwoSlots):
             return [parser.feed(text, token_ids)]
         return [parser.feed("", token_ids), *map(parser.feed, text)]
 
-    def _ordered_message(self, deltas: list[Delta]) -> DeltaMessage | None:
-        parts = [joined(run) for _, run in itertools.groupby(self._parts_to_send(deltas), key=_item_of)]
-        message = to_vllm(joined(parts), _OrderedDelta)
-        if isinstance(message, _OrderedDelta):
-            wrap_split_delta(_OrderedDelta)
-            message._parts = [piece for part in parts if (piece := to_vllm(part))]
-        return message
-
     def _parts_to_send(self, deltas: list[Delta]) -> Iterator[Delta]:
-        """The parts of the deltas in order, but for those that a Responses stream cannot take."""
         for part in itertools.chain.from_iterable(map(in_written_order, deltas)):
-            if part.tool_calls:
-                [call] = part.tool_calls
-                if call.name is not None:
-                    self._open_call = call.index
-                if call.index == self._open_call:  # vLLM cannot add to a call once another item has begun
-                    yield part
-            elif part.content or self._request_parser.request.include_reasoning:
-                self._open_call = None
+            if not part.reasoning or self._request_parser.request.include_reasoning:
                 yield part
 
 
@@ -124,4 +148,4 @@ def _item_of(part: Delta) -> int | str:
 
 
 class _OrderedDelta(DeltaMessage):
-    _parts: list[DeltaMessage]
+    _parts_in_order: list[DeltaMessage]

@@ -5,10 +5,13 @@ import logging
 
 import pytest
 from host_cases import faults, load_cases, runnable
+from prometheus_client import REGISTRY
 from toy_tokenizers import byte_level
 from transformers import AutoTokenizer, PreTrainedTokenizerFast
 from vllm.tokenizers.hf import get_cached_tokenizer
-from vllm_kit import HEADER, WEATHER, Chat, call, encode, smollm3
+from vllm_kit import HEADER, SCHEMA, WEATHER, Chat, call, encode, smollm3
+
+from reasoning_parsers.adapters.vllm.request_parser import monitor
 
 NO_OPTION = "a request has no field for whitespace= or interleaved="
 NO_TOOLS = "vLLM discards the calls of a request without tools, so it is parsed as with tool_choice none"
@@ -139,14 +142,40 @@ def test_a_call_cut_anywhere_is_whole_or_cannot_be_run(reasoning):
             for cut in result.calls:
                 seen.add(cut.arguments)
                 assert runnable(cut.arguments or "{}") in (None, {"city": "Oslo"})
-    assert {"{", '{"city": "Oslo"}'} <= seen
+    assert {"\n!", '{"city": "Oslo"}'} <= seen
 
 
 def test_problems_are_logged_once_with_the_request(caplog, monkeypatch):
     monkeypatch.setattr(logging.getLogger("vllm"), "propagate", True)
+    monitor.cache_clear()  # earlier tests have used up its lines
     chat = Chat("rp_qwen3", "rp_hermes", tools=WEATHER, request_id="r7")
     chat.streamed(encode(call("Oslo"))[:-4])
-    assert caplog.text.count("Request r7: truncated_call") == 1
+    assert caplog.text.count("Request chatcmpl-r7: truncated_call") == 1
+
+
+@pytest.mark.parametrize("tool", ["rp_hermes", "hermes"])
+@pytest.mark.parametrize("reasoning", ["rp_qwen3", "rp_deepseek_r1"])
+def test_an_answer_that_is_forced_from_the_first_token_is_not_hidden_as_reasoning(reasoning, tool):
+    hidden = {"prompt": f"{HEADER}<think>\n", "include_reasoning": False}
+    chat = Chat(reasoning, tool, structured_outputs={"json": SCHEMA}, **hidden)
+    assert [result.content for result in chat.every_way(encode('{"city": "Oslo"}'))] == ['{"city": "Oslo"}'] * 4
+    chat = Chat(reasoning, tool, tools=WEATHER, tool_choice="required", **hidden)
+    for result in chat.every_way(encode(call("Oslo"))):
+        assert essence(result) == ("", "", [("weather", {"city": "Oslo"})])
+    assert [result.content for result in Chat(reasoning, tool, **hidden).every_way(encode("A secret"))] == [""] * 4
+
+
+@pytest.mark.parametrize(
+    ("output", "count"), [("Sure.", 4), ("<think>Hm.<|im_end|>", 4), ("<think></think>aa", 0), ("<think>b</think>a", 0)]
+)
+def test_a_constraint_that_never_began_is_reported(output, count):
+    def reported():
+        return REGISTRY.get_sample_value("reasoning_parsers_problems_total", {"code": "unenforced_constraint"}) or 0
+
+    before = reported()
+    Chat("rp_qwen3", "rp_hermes", structured_outputs={"regex": "a+"}).every_way(encode(output))
+    Chat("rp_qwen3", "rp_hermes").every_way(encode(output))
+    assert reported() - before == count
 
 
 def test_reasoning_tokens_are_counted_from_where_the_prompt_leaves_off():

@@ -5,11 +5,14 @@ import json
 import os
 import subprocess
 import sys
+from unittest.mock import Mock
 
 import pytest
 import vllm
+from vllm.config import StructuredOutputsConfig
 from vllm.parser import ParserManager
 from vllm.reasoning import ReasoningParserManager
+from vllm.renderers.online_renderer import OnlineRenderer
 from vllm.tool_parsers import ToolParserManager
 from vllm_kit import smollm3
 
@@ -88,22 +91,78 @@ def test_every_name_is_offered_and_loads(kind, manager):
             assert getattr(manager, f"get_{kind}_parser")(f"rp_{spelling}").rp_name == f"rp_{spelling}"
 
 
-def test_an_old_vllm_is_named_on_selection(monkeypatch):
-    monkeypatch.setattr(vllm, "__version__", "0.31.2")
+@pytest.fixture
+def unloaded(monkeypatch):
+    """vLLM keeps a class once it has loaded it."""
     monkeypatch.setattr(ToolParserManager, "tool_parsers", {})
-    adapter.register()
-    assert ParserManager.get_parser("hermes", enable_auto_tools=True, tokenizer=smollm3())
-    with pytest.raises(ValueError, match=r"rp_hermes is made for vLLM 0\.35, and this is vLLM 0\.31\.2"):
-        ParserManager.get_parser("rp_hermes", enable_auto_tools=True)
 
 
-def test_a_newer_vllm_whose_interface_differs_is_named_on_selection(monkeypatch):
-    monkeypatch.setattr(vllm, "__version__", "1.0.0rc1")
-    monkeypatch.setattr(ToolParserManager, "tool_parsers", {})
-    monkeypatch.delitem(sys.modules, f"{adapter.__name__}.slots", raising=False)
-    monkeypatch.setitem(sys.modules, "vllm.parser.engine.parser_engine", None)
-    with pytest.raises(ValueError, match=r"this is vLLM 1\.0\.0rc1, whose interface differs"):
-        ParserManager.get_parser("rp_hermes", enable_auto_tools=True)
+def select(name):
+    return ParserManager.get_parser(name, enable_auto_tools=True, tokenizer=smollm3())
+
+
+@pytest.mark.parametrize("version", ["0.1.dev14301", "0.31.2", "1.0.0rc1"])
+def test_a_version_number_decides_nothing(monkeypatch, unloaded, version):
+    monkeypatch.setattr(vllm, "__version__", version)
+    assert select("rp_hermes").__name__ == "UnifiedParser"
+
+
+@pytest.mark.parametrize(
+    "target",
+    [
+        "vllm.parser.abstract_parser.Parser.set_prompt_token_ids",
+        "vllm.renderers.online_renderer.OnlineRenderer.warmup",
+        "vllm.entrypoints.openai.responses.serving.split_delta",
+        "vllm.entrypoints.anthropic.serving.AnthropicServingMessages.messages_full_converter",
+    ],
+)
+def test_a_missing_target_stops_only_a_server_that_selects_us(monkeypatch, unloaded, target):
+    monkeypatch.delattr(target)
+    assert select("hermes")
+    with pytest.raises(
+        ValueError, match=rf"rp_hermes .* has no .*{target.rpartition('.')[2]}.*reasoning-parsers serve"
+    ):
+        select("rp_hermes")
+
+
+def test_a_target_that_lacks_an_argument_is_named(monkeypatch, unloaded):
+    monkeypatch.setattr("vllm.tool_parsers.ToolParser.get_structural_tag", lambda self, request: None)
+    with pytest.raises(ValueError, match="get_structural_tag takes no `strict_level`"):
+        select("rp_hermes")
+
+
+@pytest.mark.parametrize(("ours", "theirs"), [("slots", "engine.parser_engine"), ("unified", "metrics")])
+def test_a_module_that_has_moved_is_named(monkeypatch, unloaded, ours, theirs):
+    monkeypatch.delitem(sys.modules, f"{adapter.__name__}.{ours}", raising=False)
+    monkeypatch.delattr(adapter, ours, raising=False)
+    monkeypatch.setitem(sys.modules, f"vllm.parser.{theirs}", None)
+    with pytest.raises(ValueError, match=rf"rp_hermes cannot be used with vLLM .*{theirs}"):
+        select("rp_hermes")
+
+
+def test_the_rust_front_end_is_refused(monkeypatch, unloaded):
+    monkeypatch.setenv("VLLM_USE_RUST_FRONTEND", "1")
+    with pytest.raises(ValueError, match="Rust front end"):
+        select("rp_hermes")
+
+
+@pytest.mark.parametrize(
+    ("settings", "expected"),
+    [
+        ({}, True),
+        ({"backend": "xgrammar"}, True),
+        ({"backend": "guidance"}, False),
+        ({"backend": "xgrammar", "disable_any_whitespace": True}, False),
+        ({"enable_in_reasoning": True}, False),
+    ],
+)
+def test_the_servers_back_end_decides_whether_a_whole_turn_is_constrained(settings, expected):
+    renderer = OnlineRenderer.__new__(OnlineRenderer)
+    renderer.parser = select("rp_hermes")
+    renderer.renderer = Mock(tokenizer=None, config=Mock(structured_outputs_config=StructuredOutputsConfig(**settings)))
+    renderer.chat_template = renderer.chat_template_content_format = renderer.default_chat_template_kwargs = None
+    renderer.warmup()
+    assert renderer.parser.constrains_whole_turns == expected
 
 
 def test_the_entry_point_survives_a_vllm_without_these_registries(monkeypatch):
@@ -114,12 +173,15 @@ def test_the_entry_point_survives_a_vllm_without_these_registries(monkeypatch):
     assert len(logged) == 1
 
 
-def test_gpt_oss_keeps_vllms_harmony_parser(monkeypatch):
+def test_gpt_oss_takes_only_vllms_own_names(monkeypatch):
     from vllm.parser import HarmonyParser
 
     for slot in ("reasoning_parser_cls", "tool_parser_cls"):  # vLLM assigns to the class itself
         monkeypatch.setattr(HarmonyParser, slot, None)
-    assert ParserManager.get_parser(reasoning_parser_name="rp_openai_gptoss", is_harmony=True) is HarmonyParser
+    assert ParserManager.get_parser(reasoning_parser_name="openai_gptoss", is_harmony=True) is HarmonyParser
+    for tokenizer in (None, smollm3()):
+        with pytest.raises(ValueError, match=r"rp_openai_gptoss cannot be used .* Harmony"):
+            ParserManager.get_parser(reasoning_parser_name="rp_openai_gptoss", is_harmony=True, tokenizer=tokenizer)
 
 
 def test_a_tokenizer_that_cannot_be_read_stops_the_start():

@@ -1,5 +1,6 @@
-"""A real vLLM HTTP server on loopback, with a scripted engine, and the real `openai` client."""
+"""A real vLLM HTTP server on loopback, with a scripted engine, and the real `openai` and `anthropic` clients."""
 
+import contextlib
 import json
 import os
 import socket
@@ -10,9 +11,12 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from types import SimpleNamespace
 
+import anthropic
+import jiter
 import openai
 import pytest
 from host_cases import Call, Result, faults, load_cases, runnable
+from prometheus_client.parser import text_string_to_metric_families
 from vllm_kit import MODEL, SCHEMA, WEATHER, call, encode, smollm3
 from xgrammar import StructuralTag
 
@@ -34,14 +38,14 @@ both_ways = pytest.mark.parametrize("stream", [False, True], ids=["whole", "stre
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
     folder = tmp_path_factory.mktemp("vllm")
-    log, last_request = folder / "log", folder / "last_request"
+    log, last_request, capture = folder / "log", folder / "last_request", folder / "capture.jsonl"
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
     command = [sys.executable, Path(__file__).with_name("vllm_scripted.py"), "serve", MODEL]
-    command += ["--host", "127.0.0.1", "--port", str(port), "--disable-log-stats", "--max-model-len", "4096"]
+    command += ["--host", "127.0.0.1", "--port", str(port), "--max-model-len", "4096"]
     command += ["--reasoning-parser", "rp_qwen3", "--tool-call-parser", "rp_hermes", "--enable-auto-tool-choice"]
-    env = {**os.environ, **ENVIRONMENT, "LAST_REQUEST": str(last_request)}
+    env = {**os.environ, **ENVIRONMENT, "LAST_REQUEST": str(last_request), "REASONING_PARSERS_CAPTURE": str(capture)}
     direct = openai.DefaultHttpxClient(trust_env=False)
     client = openai.OpenAI(base_url=f"http://127.0.0.1:{port}/v1", api_key="-", max_retries=0, http_client=direct)
     with log.open("w") as out, client, subprocess.Popen(command, env=env, stdout=out, stderr=out) as process:
@@ -50,7 +54,14 @@ def server(tmp_path_factory):
             while "Application startup complete" not in log.read_text():
                 assert process.poll() is None and time.monotonic() < deadline, log.read_text()
                 time.sleep(0.5)
-            yield SimpleNamespace(client=client, log=log, received=lambda: json.loads(last_request.read_text()))
+            yield SimpleNamespace(
+                url=f"http://127.0.0.1:{port}",
+                http=direct,
+                client=client,
+                log=log,
+                capture=capture,
+                received=lambda: json.loads(last_request.read_text()),
+            )
         finally:
             process.kill()
 
@@ -98,6 +109,18 @@ def items(response):
         (item.name, item.arguments) if item.type == "function_call" else (item.type, item.content[0].text.strip())
         for item in response.output
     ]
+
+
+def metric(server, name, **labels):
+    """The sum of the samples that have these labels."""
+    families = text_string_to_metric_families(server.http.get(f"{server.url}/metrics").text)
+    samples = [sample for family in families for sample in family.samples if sample.name == name]
+    assert samples
+    return sum(sample.value for sample in samples if labels.items() <= sample.labels.items())
+
+
+def problems(server, code):
+    return metric(server, "reasoning_parsers_problems_total", code=code)
 
 
 def template_kwargs(case):
@@ -150,9 +173,11 @@ def test_text_and_calls_keep_their_order_in_a_responses_stream(server, step, par
 @both_ways
 def test_a_function_in_a_namespace_is_a_known_tool(server, stream):
     tools = [{"type": "namespace", "name": "sky", "description": "", "tools": FLAT_WEATHER}]
-    response = respond(server, stream, call("Oslo").replace("weather", "sky__weather") + END, tools=tools)
+    unknown, output = problems(server, "unknown_tool"), call("Oslo").replace("weather", "sky__weather") + END
+    response = respond(server, stream, output, tools=tools, tool_choice="required")
+    assert "sky__weather" in server.received()["structural_tag"]
     assert [(item.namespace, item.name) for item in response.output] == [("sky", "weather")]
-    assert "unknown_tool" not in server.log.read_text()
+    assert problems(server, "unknown_tool") == unknown
 
 
 @both_ways
@@ -168,11 +193,11 @@ def test_a_stop_string_inside_a_marker(server, stream, stop, expected):
 
 @both_ways
 @pytest.mark.parametrize(
-    ("cut", "arguments"), [('", "arguments', "{"), ('", "arguments": {"city": "Os', '{"city": "Os')]
+    ("cut", "arguments"), [('", "arguments', "\n!"), ('", "arguments": {"city": "Os', '{"city": "Os\n!')]
 )
 def test_a_call_cut_by_max_tokens(server, stream, cut, arguments):
     written = encode(f'<tool_call>\n{{"name": "weather{cut}')
-    logged = server.log.read_text().count("truncated_call")
+    counted = problems(server, "truncated_call")
     answer = chat(server, stream, written + encode("more"), tools=WEATHER, max_tokens=len(written))
     assert ([(c.name, c.arguments) for c in answer.result.calls], answer.reasons) == (
         [("weather", arguments)],
@@ -180,13 +205,13 @@ def test_a_call_cut_by_max_tokens(server, stream, cut, arguments):
     )
     response = respond(server, stream, written + encode("more"), tools=FLAT_WEATHER, max_output_tokens=len(written))
     assert (items(response), response.output[0].status) == ([("weather", arguments)], "incomplete")
-    assert server.log.read_text().count("truncated_call") == logged + 2
+    assert problems(server, "truncated_call") == counted + 2
 
 
 @both_ways
 def test_a_call_cut_by_a_stop_string_cannot_be_run(server, stream):
     answer = chat(server, stream, call("Oslo") + END, tools=WEATHER, stop=["slo"])
-    assert [(c.arguments, runnable(c.arguments)) for c in answer.result.calls] == [('{"city": "O', None)]
+    assert [(c.arguments, runnable(c.arguments)) for c in answer.result.calls] == [('{"city": "O\n!', None)]
 
 
 @both_ways
@@ -244,8 +269,10 @@ def test_a_forced_call_gets_our_structural_tag(server, stream, named):
     result = chat(server, stream, output, tools=WEATHER, tool_choice=choice).result
     assert [(c.name, c.arguments) for c in result.calls] == [("weather", '{"city": "Oslo"}')]
     tag = server.received()["structural_tag"]
-    ours = ParserManager.get_parser("qwen3", "hermes")(smollm3(), WEATHER, choice).tool_constraint("xgrammar")
-    assert StructuralTag.model_validate_json(tag) == StructuralTag.model_validate_json(ours.structural_tag)
+    parser = ParserManager.get_parser("qwen3", "hermes")(smollm3(), WEATHER, choice)
+    ours = parser.tool_constraint("xgrammar", best_effort=True)
+    _, after_reasoning = StructuralTag.model_validate_json(tag).format.elements
+    assert after_reasoning == StructuralTag.model_validate_json(ours.structural_tag).format
     choice = {"type": "function", "name": "weather"} if named else "required"
     response = respond(server, stream, output, tools=FLAT_WEATHER, tool_choice=choice)
     assert items(response) == [("reasoning", "Hm."), ("weather", '{"city": "Oslo"}')]
@@ -255,7 +282,150 @@ def test_a_forced_call_gets_our_structural_tag(server, stream, named):
 @both_ways
 def test_a_call_that_cannot_be_enforced_is_a_400_and_the_next_request_succeeds(server, stream):
     schema = {"type": "object", "properties": {"a": {"$ref": "#/nowhere"}}, "required": ["a"]}
-    tools = [{"type": "function", "function": {"name": "f", "parameters": schema}}]
+    tools = [{"type": "function", "function": {"name": "f", "parameters": schema, "strict": True}}]
     with pytest.raises(openai.BadRequestError, match="nowhere"):
         chat(server, stream, END, tools=tools, tool_choice="required")
     assert chat(server, stream, f"Fine.{END}").result.content == "Fine."
+
+
+@both_ways
+def test_a_schema_holds_from_the_first_token_through_responses(server, stream):
+    text = {"format": {"type": "json_schema", "name": "place", "schema": SCHEMA}}
+    response = respond(server, stream, f'<think>Hm.</think>\n\n{{"city": "Oslo"}}{END}', text=text)
+    assert items(response) == [("reasoning", "Hm."), ("message", '{"city": "Oslo"}')]
+    assert response.text.format.name == "place"
+    assert server.received()["reasoning_ended"] and '"city"' in server.received()["structural_tag"]
+
+
+# What an operator sees
+
+
+@both_ways
+def test_vllms_own_counter_counts(server, stream):
+    def counts():
+        name, mode = "vllm:tool_call_parser_invocations_total", "streaming" if stream else "non_streaming"
+        return [metric(server, name, mode=mode, outcome=outcome) for outcome in ("tool_call", "no_tool_call")]
+
+    before = counts()
+    chat(server, stream, f"Fine.{END}", tools=WEATHER)
+    after_text = counts()
+    chat(server, stream, call("Oslo") + END, tools=WEATHER)
+    assert after_text[0] == before[0] < counts()[0] and after_text[1] > before[1]
+
+
+@both_ways
+@pytest.mark.parametrize("header", [None, "from-a-gateway"])
+def test_a_problem_is_logged_and_captured_under_the_id_that_the_client_sees(server, stream, header):
+    output = f"<think>Hm.</think>a private</think>word {stream}"
+    body = {"model": MODEL, "messages": [{"role": "user", "content": "Hi."}], "tools": WEATHER, "stream": stream}
+    headers = {"X-Request-Id": f"{header}-{stream}"} if header else {}
+    response = server.client.chat.completions.create(**body, extra_body=script(output + END), extra_headers=headers)
+    seen_id = [*response][-1].id if stream else response.id
+    assert f"Request {seen_id}: stray_marker" in server.log.read_text() and "private" not in server.log.read_text()
+
+    record = json.loads(server.capture.read_text().splitlines()[-1])
+    assert (record["request_id"], record["output"]) == (seen_id, output)
+    assert record["prompt"].endswith("Hi.<|im_end|>\n<|im_start|>assistant\n")
+    terms = {key: record[key] for key in ("prompt", "tools", "tool_choice", "chat_template_kwargs") if key in record}
+    again = ParserManager.get_parser("rp_qwen3", "rp_hermes")(**terms).parse(record["output"])
+    assert [problem.code for problem in again.problems] == record["problem_codes"] == ["stray_marker"]
+
+
+def test_the_right_names_get_no_warning_about_the_template(server):
+    assert "another format" not in server.log.read_text()
+
+
+# No client runs an incomplete call
+
+WANTED = {"folder": "src", "pattern": "*.py", "depth": 12}
+REMOVAL = f'<tool_call>\n{{"name": "remove", "arguments": {json.dumps(WANTED)}}}\n</tool_call>'
+OPTIONAL_KEYS = {"folder": {"type": "string"}, "pattern": {"type": "string"}, "depth": {"type": "integer"}}
+REMOVE = {"name": "remove", "parameters": {"type": "object", "properties": OPTIONAL_KEYS}}
+
+
+def cuts(how):
+    """The script, the limit and the stop strings that cut `REMOVAL` at each character, and then nowhere."""
+    for position in range(1, len(REMOVAL) + 1):
+        written = encode(REMOVAL[:position])
+        if how == "end token":
+            yield written + encode(END), 200, []
+        elif how == "stop string":
+            yield written + encode(f" HALT{REMOVAL[position:]}{END}"), 200, [" HALT"]
+        else:
+            yield written + encode(REMOVAL[position:] + END), len(written), []
+
+
+def run_by_anthropic(server, stream, ids, limit=200, stop=(), step=7):
+    """The arguments with which the SDK's tool runner has called the tool."""
+    ran = []
+
+    @anthropic.beta_tool
+    def remove(folder: str = ".", pattern: str = "*", depth: int = 0):
+        """Removes files."""
+        ran.append({"folder": folder, "pattern": pattern, "depth": depth})
+        return "Done."
+
+    direct = anthropic.DefaultHttpxClient(trust_env=False, verify=False)  # loading certificates is slow
+    with anthropic.Anthropic(base_url=server.url, api_key="-", max_retries=0, http_client=direct) as client:
+        body = {"model": MODEL, "messages": [{"role": "user", "content": "Hi."}], "max_tokens": limit, "stream": stream}
+        runner = client.beta.messages.tool_runner(
+            **body, tools=[remove], stop_sequences=list(stop), max_iterations=1, extra_body=script(ids, step=step)
+        )
+        try:
+            for _ in runner:
+                runner.generate_tool_call_response()  # this runs the calls whatever the stop reason
+        except ValueError as error:
+            assert stream and "Unable to parse tool parameter JSON" in str(error)
+    return ran
+
+
+def readable(arguments):
+    """What a client could run, where it takes no arguments as an empty object and reads partial JSON."""
+    found = []
+    for text in arguments:
+        with contextlib.suppress(ValueError):
+            found.append(jiter.from_json((text or "{}").encode(), partial_mode="trailing-strings"))
+    return found
+
+
+def run_by_openai(server, stream, ids, limit=200, stop=(), step=7):
+    extra, tools = script(ids, step=step), [{"type": "function", "function": REMOVE}]
+    answer = chat(server, stream, ids, extra=extra, tools=tools, max_tokens=limit, stop=list(stop))
+    return readable(call.arguments for call in answer.result.calls)
+
+
+def run_by_responses(server, stream, ids, limit=200, stop=(), step=7):
+    tools = [{"type": "function", **REMOVE}]
+    response = respond(server, stream, ids, step, {"stop": list(stop)}, tools=tools, max_output_tokens=limit)
+    return readable(item.arguments for item in response.output if item.type == "function_call")
+
+
+every_client = pytest.mark.parametrize("run", [run_by_anthropic, run_by_openai, run_by_responses])
+
+
+@both_ways
+@every_client
+@pytest.mark.parametrize("how", ["end token", "stop string", "max_tokens"])
+def test_no_client_runs_a_call_that_is_cut_anywhere(server, stream, run, how):
+    with ThreadPoolExecutor(4) as pool:
+        ran = list(pool.map(lambda cut: run(server, stream, *cut), cuts(how)))
+    before_the_brace = REMOVAL.index("}")
+    assert ran[:before_the_brace] == [[]] * before_the_brace
+    assert all(calls in ([], [WANTED]) for calls in ran) and ran[-1] == [WANTED]
+
+
+@both_ways
+@every_client
+@pytest.mark.parametrize("step", [1, 7, 1000])
+def test_no_client_runs_an_incomplete_call_that_something_follows(server, stream, run, step):
+    stray = '<tool_call>\n{"name": "remove", "arguments": {"folder": "src"}, "pattern": "*.py"}\n</tool_call>'
+    assert run(server, stream, encode(f"{stray}\nDone.{END}"), step=step) == []
+    assert run(server, stream, encode(f"{stray}\n{REMOVAL}{END}"), step=step) in ([], [WANTED])
+
+
+def test_a_whole_message_has_an_incomplete_call_as_text(server):
+    body = {"model": MODEL, "messages": [{"role": "user", "content": "Hi."}], "max_tokens": 200}
+    body |= {"tools": [{"name": "weather", "input_schema": SCHEMA}], **script(call("Oslo").partition("lo")[0] + END)}
+    message = server.http.post(f"{server.url}/v1/messages", json=body).json()
+    assert message["content"] == [{"type": "text", "text": 'weather {"city": "Os'}]
+    assert message["stop_reason"] == "end_turn"

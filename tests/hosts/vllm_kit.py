@@ -4,7 +4,8 @@ import functools
 
 from host_cases import Call, Result
 from tokenizers.decoders import DecodeStream
-from transformers import AutoTokenizer
+from toy_tokenizers import byte_level, with_markers
+from transformers import AutoTokenizer, PreTrainedTokenizerFast
 from vllm.entrypoints.openai.chat_completion.message_assembly import assemble_chat_message_fields
 from vllm.entrypoints.openai.chat_completion.protocol import ChatCompletionRequest
 from vllm.entrypoints.openai.chat_completion.stream_processor import ChatStreamProcessor
@@ -12,6 +13,10 @@ from vllm.parser import ParserManager
 from vllm.plugins import load_general_plugins
 from vllm.tokenizers.hf import get_cached_tokenizer
 
+from reasoning_parsers.engine.tokens.vocabulary import added_tokens
+from reasoning_parsers.selection import resolve
+
+TOY_END = "<|toy_end|>"
 MODEL = "HuggingFaceTB/SmolLM3-3B"
 HEADER = "<|im_start|>assistant\n"
 SCHEMA = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
@@ -23,6 +28,18 @@ load_general_plugins()
 @functools.cache
 def smollm3():
     return get_cached_tokenizer(AutoTokenizer.from_pretrained(MODEL))
+
+
+@functools.cache
+def toy_tokenizer(name):
+    """A tiny tokenizer in which the markers of this name's grammars are special tokens."""
+    pair = resolve(name, None)
+    tokenizers = [with_markers(grammar) for grammar in (pair.reasoning, pair.tool) if grammar]
+    added = {token.content for tokenizer in tokenizers for token in added_tokens(tokenizer).values()}
+    if name.startswith("hy_"):  # its grammar has these in pieces, around a suffix
+        words = ("think", "tool_calls", "tool_call", "tool_sep", "arg_key", "arg_value")
+        added |= {f"<{slash}{word}>" for word in words for slash in ("", "/")}
+    return PreTrainedTokenizerFast(tokenizer_object=byte_level(sorted({*added, TOY_END})), eos_token=TOY_END)
 
 
 def encode(text, tokenizer=None):
@@ -44,6 +61,7 @@ class Chat:
         parser = self.parser()
         parser.set_prompt_token_ids(self.prompt)
         self.request = parser.adjust_request(self.request)
+        self.reasoning_ended = self.request.resolve_reasoning_ended(parser, self.prompt)
         self._serving = {"enable_auto_tools": True, "parser_cls": self.cls}
 
     def parser(self):
