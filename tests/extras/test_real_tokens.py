@@ -3,7 +3,8 @@
 import json
 
 import pytest
-from conformance.runner import load_cases
+import torch
+from conformance.runner import load_cases, message_faults
 from toy_tokenizers import detokenize, streamed
 from transformers import AutoTokenizer
 
@@ -32,3 +33,20 @@ def test_real_output_with_its_ids(tokenizer, case, bare):
             calls = [(call.name, json.loads(call.arguments)) for call in message.tool_calls]
             assert calls == [(call["name"], call["arguments"]) for call in want["tool_calls"]]
             assert message.spans[-1].end == len(case["output"])
+
+
+@pytest.mark.parametrize("padding", ["<|im_end|>", "<|finetune_right_pad_id|>"])
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case["id"])
+def test_real_output_from_its_padded_ids_alone(tokenizer, case, padding):
+    make = ParserManager.get_parser(case["reasoning_parser"], case["tool_parser"])
+    parser = make(tokenizer, case.get("tools"), prompt=case["prompt"])
+    ids = torch.tensor(case["token_ids"] + tokenizer.encode(padding * 9, add_special_tokens=False))
+    message = parser.parse_ids(ids)
+    assert list(message_faults(case | {"output": case["output"] + padding * 9}, message)) == []
+    assert message.ended == ("<|im_end|>" in (case["output"][-10:], padding))
+    assert parser.parse_ids(ids.numpy()).token_spans == message.token_spans
+    assert message.token_spans[-1].kind == "markup" and message.token_spans[-1].end == len(ids)
+    for index, call in enumerate(message.tool_calls):
+        text = "".join(tokenizer.decode(ids[s.start : s.end]) for s in message.token_spans if s.call == index)
+        record = json.loads(text.removeprefix("<tool_call>").removesuffix("</tool_call>"))
+        assert record == {"name": call.name, "arguments": json.loads(call.arguments)}
