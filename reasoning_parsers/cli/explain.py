@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import io
 import sys
 from collections import deque
@@ -12,7 +13,7 @@ import click
 
 from ..errors import InvalidRequestError
 from ..message import Message, Problem
-from .options import MakeParser, parser_options
+from .options import MakeParser, parser_options, strict_option
 from .reading import NOT_UTF8, file_argument, keep_cr_option, load_json, read_pieces
 from .records import request_of
 from .writing import visible, write_line
@@ -24,13 +25,15 @@ _GUTTER = len("reasoning │ ")
 @click.command()
 @file_argument
 @parser_options
+@strict_option
 @keep_cr_option
 @click.option("--jsonl", is_flag=True, help="Explain the output of each record, as a server's capture file has them.")
-def explain(file: io.BufferedReader, make_parser: MakeParser, keep_cr: bool, jsonl: bool) -> None:
+def explain(file: io.BufferedReader, make_parser: MakeParser, strict: bool, keep_cr: bool, jsonl: bool) -> None:
     """Show what each part of an output was read as.
 
     FILE holds what the model wrote. Without it, standard input is read.
     """
+    make_parser = functools.partial(make_parser, strict=strict)
     if not jsonl:
         output = "".join(read_pieces(file, keep_cr=keep_cr))
         _show(_rows(output, make_parser().parse(output)))

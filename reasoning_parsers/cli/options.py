@@ -46,12 +46,20 @@ reasoning_key_option = click.option(
     metavar="KEY",
     help="The key of the reasoning: reasoning (the default) or reasoning_content.",
 )
+strict_option = click.option(
+    "--strict", is_flag=True, help="Also report what was tolerated, arguments that fail a schema, and a missing call."
+)
+
+
+def is_given(name: str) -> bool:
+    """Whether the command line has the option of this `name`."""
+    return click.get_current_context().get_parameter_source(name) != ParameterSource.DEFAULT
 
 
 def refuse_jsonl_options(*names: str) -> None:
     """For a command that runs without --jsonl, where these options would be ignored."""
     for name in names:
-        if click.get_current_context().get_parameter_source(name) != ParameterSource.DEFAULT:
+        if is_given(name):
             raise click.UsageError(f"--{name.replace('_', '-')} needs --jsonl.")
 
 

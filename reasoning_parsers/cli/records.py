@@ -1,8 +1,9 @@
-"""`--jsonl`: each record is written back with a result added."""
+"""`--jsonl`: a function is applied to each record, and a bad line is reported and left out."""
 
 from __future__ import annotations
 
 import contextlib
+import functools
 import io
 import os
 import re
@@ -14,70 +15,83 @@ from typing import Any
 import click
 
 from ..errors import GrammarError, InvalidRequestError, PluginError
-from .options import MakeParser
 from .reading import NOT_UTF8, load_json
-from .writing import json_text, result, visible, write_line
+from .writing import json_text, visible, write_line
 
 _STRING_OR_CONSTANT = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"|(NaN|-?Infinity)')
+_INDEX = re.compile(r"-?[0-9]{1,9}")
 
 jobs_option = click.option("--jobs", type=click.IntRange(1, 256), default=1, metavar="N", help="Processes for --jsonl.")
 
 
+RecordFunction = Callable[[dict[str, Any], str], Any]  # takes a record and its text, and may run in another process
+
+
 @dataclass(frozen=True)
 class Outcome:
-    """What came of a line of `size` bytes: a record, a fault, or neither where it was blank."""
+    """What came of a line of `size` bytes: a result, a fault, or neither where it was blank."""
 
     size: int
-    record: str = ""
+    result: Any = None
     fault: str = ""
 
 
 @dataclass(frozen=True)
-class RecordParser:
-    make_parser: MakeParser
-    reasoning_key: str
-    output_field: str
-
-    def __call__(self, record: dict[str, Any]) -> dict[str, Any]:
-        if not isinstance(record.get(self.output_field), str):
-            raise InvalidRequestError(f"no text in the field {self.output_field!r}. --output-field names another.")
-        request = request_of(record, ("prompt", "tools", "tool_choice", "chat_template_kwargs"))
-        return result(self.make_parser(**request).parse(record[self.output_field]), self.reasoning_key)
-
-
-@dataclass(frozen=True)
 class RecordConverter:
+    """Gives a record's text, with a result added."""
+
     result_for: Callable[[dict[str, Any]], Any]
     result_field: str
 
-    def __call__(self, line: bytes) -> Outcome:
-        try:
-            text = line.decode("utf-8-sig", "surrogatepass").rstrip()
-            return Outcome(len(line), text and self._with_result(text))
-        except UnicodeDecodeError:
-            return Outcome(len(line), fault=NOT_UTF8)
-        except (GrammarError, InvalidRequestError, PluginError) as error:
-            return Outcome(len(line), fault=str(error))
-
-    def _with_result(self, text: str) -> str:
-        record = load_json(text)
-        if not isinstance(record, dict):
-            raise InvalidRequestError("a record must be a JSON object")
+    def __call__(self, record: dict[str, Any], text: str) -> str:
         if self.result_field in record:
             raise InvalidRequestError(f"the field {self.result_field!r} is taken. --result-field names another.")
         added = json_text({self.result_field: self.result_for(record)})
         return f"{_as_written(text)[:-1]}, {added[1:]}"
 
 
+def _outcome(function: RecordFunction, line: bytes) -> Outcome:
+    try:
+        text = line.decode("utf-8-sig", "surrogatepass").rstrip()
+        if not text:
+            return Outcome(len(line))
+        record = load_json(text)
+        if not isinstance(record, dict):
+            raise InvalidRequestError("a record must be a JSON object")
+        return Outcome(len(line), function(record, text))
+    except UnicodeDecodeError:
+        return Outcome(len(line), fault=NOT_UTF8)
+    except (GrammarError, InvalidRequestError, PluginError) as error:
+        return Outcome(len(line), fault=str(error))
+
+
+def field_of(record: dict[str, Any], path: str) -> Any:
+    """The value at a `path` such as `choices.0.text`, or None. A key that is the whole path comes first."""
+    if path in record:
+        return record[path]
+    value: Any = record
+    for step in path.split("."):
+        if isinstance(value, list) and _INDEX.fullmatch(step) and -len(value) <= int(step) < len(value):
+            value = value[int(step)]
+        elif isinstance(value, dict):
+            value = value.get(step)
+        else:
+            return None
+    return value
+
+
+def loaded(value: Any, field: str) -> Any:
+    """The `value` of a `field` that holds a list or an object, which tables often write as JSON text."""
+    try:
+        return load_json(value) if isinstance(value, str) else value
+    except InvalidRequestError as error:
+        raise InvalidRequestError(f"the field {field!r}: {error}") from None
+
+
 def request_of(record: dict[str, Any], names: tuple[str, ...]) -> dict[str, Any]:
-    """The fields that override flags. Tables write null for a missing one, and often a nested one as JSON text."""
+    """The fields that override flags. Tables write null for a missing one."""
     request = {name: record[name] for name in names if record.get(name) is not None}
-    for name in ("tools", "chat_template_kwargs"):
-        if isinstance(request.get(name), str):
-            try:
-                request[name] = load_json(request[name])
-            except InvalidRequestError as error:
-                raise InvalidRequestError(f"the field {name!r}: {error}") from None
+    request |= {name: loaded(request[name], name) for name in ("tools", "chat_template_kwargs") if name in request}
     if isinstance(prompt := request.get("prompt"), list) and all(isinstance(item, dict) for item in prompt):
         del request["prompt"]  # chat messages do not say where the template left the turn
     return request
@@ -91,29 +105,45 @@ def _as_written(record: str) -> str:
 
 
 def convert_records(file: io.BufferedReader, convert: RecordConverter, jobs: int) -> None:
-    faults = 0
+    map_records(file, convert, jobs, lambda number, text: write_line(text))
+
+
+def map_records(
+    file: io.BufferedReader,
+    function: RecordFunction,
+    jobs: int,
+    take: Callable[[int, Any], None],
+    at_end: Callable[[], None] | None = None,
+) -> None:
+    """Gives `take` the line number and the result of each record, in order, and reports the lines that are bad.
+
+    A command that writes nothing until all is read gives `at_end`, which runs before bad lines end the command.
+    """
+    faults, read_line = 0, functools.partial(_outcome, function)
     with contextlib.ExitStack() as stack:
-        outcomes: Iterator[Outcome] = map(convert, file)
+        outcomes: Iterator[Outcome] = map(read_line, file)
         if jobs > 1:
             from .workers import map_lines  # multiprocessing would slow every start
 
-            outcomes = stack.enter_context(map_lines(convert, file, jobs))
-        advance = stack.enter_context(_progress(file))
+            outcomes = stack.enter_context(map_lines(read_line, file, jobs))
+        advance = stack.enter_context(_progress(file, writes_meanwhile=at_end is None))
         for number, outcome in enumerate(outcomes, 1):
-            if outcome.record:
-                write_line(outcome.record)
+            if outcome.result is not None:
+                take(number, outcome.result)
             elif outcome.fault:
                 faults += 1
                 print(f"line {number}: {visible(outcome.fault)}", file=sys.stderr)
             advance(outcome.size)
+    if at_end:
+        at_end()
     if faults:
         raise click.ClickException(f"{faults} bad {'line was' if faults == 1 else 'lines were'} left out.")
 
 
 @contextlib.contextmanager
-def _progress(file: io.BufferedReader) -> Iterator[Callable[[int], None]]:
+def _progress(file: io.BufferedReader, *, writes_meanwhile: bool) -> Iterator[Callable[[int], None]]:
     """A bar on the terminal, unless the records go there too: it would be drawn over them."""
-    if not sys.stderr.isatty() or sys.stdout.isatty():
+    if not sys.stderr.isatty() or (writes_meanwhile and sys.stdout.isatty()):
         yield lambda size: None
         return
     from rich.console import Console

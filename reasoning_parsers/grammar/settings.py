@@ -31,7 +31,7 @@ _FORMS = {
     "resumes": _FLAG,
     "fallback": _FLAG,
     "unsplit": _FLAG,
-    "writes": (r"((opener|lone_closer)\0?)*", "any of opener and lone_closer"),
+    "writes": (r"((whole_block|lone_closer)\0?)*", "any of whole_block and lone_closer"),
     "ids": (
         IDS_PATTERN,
         'a form with {index} or {random:N}, such as "call_{random:24}" or "functions.{name}:{index}"',

@@ -53,13 +53,25 @@ class TurnWriter:
     def _write_reasoning(self) -> None:
         is_open = self._start.thought is not None
         thought = self._start.thought or default_thought(self._format)
-        if thought is None or not (is_open or self._reasoning):
+        if thought is None:
+            return
+        if not (is_open or self._reasoning):
+            if "whole_block" in self._format.writes:
+                self._finish_closer(thought)
             return
         # After a bare header the model writes the opener, even in a family that starts inside reasoning.
-        if not is_open or self._start.prompt_tail == "":
+        tail = self._start.prompt_tail
+        if not is_open or tail == "" or (tail is None and "whole_block" in self._format.writes):
             self._open(thought)
         self._text += self._reasoning
         self._close(thought, ends_turn=not self._content and not self._calls)
+
+    def _finish_closer(self, thought: Block) -> None:
+        """A prompt that ends in the closer of reasoning leaves the layout after it to the model."""
+        closer = self._laid_out(written(thought.closer)).lstrip() if thought.closer else ""
+        marker = closer.rstrip()
+        if marker and (self._start.prompt_tail or "").endswith(marker):
+            self._text += closer.removeprefix(marker)
 
     def _write_content(self) -> None:
         is_indented = self._content.startswith((" ", "\t"))

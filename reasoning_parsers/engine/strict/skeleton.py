@@ -50,8 +50,9 @@ class Transcript:
         """The text from `start` on, with each of the `fillings` masked."""
         parts, position = [], start
         for filling in sorted(fillings):
-            first, last = max(filling.start, position), min(filling.end, self.end)
-            if first < last:
-                parts += [self.between(position, first), MASKS[filling.hole] * (last - first)]
-                position = last
+            first = max(filling.start, position)
+            # Whitespace at the end stays, since the marker after it may have to begin a line.
+            if length := len(self.between(first, min(filling.end, self.end)).rstrip()):
+                parts += [self.between(position, first), MASKS[filling.hole] * length]
+                position = first + length
         return "".join([*parts, self.between(position, self.end)])

@@ -91,7 +91,8 @@ class StrictStream(Stream):
         # Nothing was tolerated in a call that is incomplete, and it has its problem.
         if all(call.complete for call in calls):
             fillings = fields + [filling for part in in_calls for filling in part]
-            yield from self._departure(transcript, fillings, min(content_starts, default=transcript.end), is_cut_off)
+            content_start = min(content_starts, default=transcript.end)
+            yield from self._departure(transcript, fillings, content_start, is_cut_off=is_cut_off)
         yield from self._markers_in_fields(has_call_as_text=any(part.hole == CALL_AS_TEXT for part in fields))
         for index, call in enumerate(calls):
             if call.complete:
@@ -111,7 +112,7 @@ class StrictStream(Stream):
         return not self.machine.parses_calls and bool(masked.call_markers(self.machine).search(content))
 
     def _departure(
-        self, transcript: Transcript, fillings: list[Filling], content_start: int, is_cut_off: bool
+        self, transcript: Transcript, fillings: list[Filling], content_start: int, *, is_cut_off: bool
     ) -> Iterator[Problem]:
         first = self._first_position
         skeleton = transcript.skeleton(fillings, first)
