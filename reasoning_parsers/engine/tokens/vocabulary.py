@@ -7,6 +7,7 @@ import json
 import re
 import threading
 from collections.abc import Callable, Iterator, Mapping
+from types import SimpleNamespace
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -55,7 +56,7 @@ class Vocabulary:
     def of(cls, tokenizer: Any) -> Vocabulary:
         """The same object for as long as `tokenizer` lives, gains no id and keeps its end token."""
         inner = getattr(tokenizer, "backend_tokenizer", tokenizer)
-        if inner is tokenizer and hasattr(tokenizer, "added_tokens_decoder"):
+        if inner is tokenizer and (hasattr(tokenizer, "added_tokens_decoder") or _tekken_in(tokenizer)):
             return cls._of_python_tokenizer(tokenizer)
         backend = compiled(inner)
         if not hasattr(backend, "id_to_token"):
@@ -99,8 +100,19 @@ class Vocabulary:
         """Some models ship only a tokenizer written in Python, on tiktoken or SentencePiece."""
         with _lock:
             if tokenizer not in _python_tokenizers:
-                _python_tokenizers[tokenizer] = cls._of_pieces(tokenizer, tokenizer.eos_token_id)
+                tekken = _tekken_in(tokenizer)
+                read = cls._of_tekken(tekken) if tekken else cls._of_pieces(tokenizer, tokenizer.eos_token_id)
+                _python_tokenizers[tokenizer] = read
             return _python_tokenizers[tokenizer]
+
+    @classmethod
+    def _of_tekken(cls, tekken: Any) -> Vocabulary:
+        """Tekken's pieces lose the bytes of partial characters, so the bytes are read. Special ids come first."""
+        specials = range(tekken.num_special_tokens)
+        added = {token_id: SimpleNamespace(content=tekken.id_to_piece(token_id), special=True) for token_id in specials}
+        ordinary = range(len(specials), tekken.n_words)
+        pieces = {token_id: tekken.id_to_byte_piece(token_id).decode("latin-1") for token_id in ordinary}
+        return cls(added, pieces.get, lambda piece: piece.encode("latin-1"), tekken.n_words, tekken.eos_id)
 
     def text_of(self, token_id: int) -> str | None:
         """The text of `token_id`, where that is an ordinary token of whole characters."""
@@ -128,6 +140,14 @@ def added_tokens(tokenizer: Any) -> Mapping[int, Any]:
     """By id, as transformers, tokenizers 1.0 and earlier tokenizers each give them."""
     found = getattr(tokenizer, "added_tokens_decoder", getattr(tokenizer, "added_tokens", None))
     return found if isinstance(found, Mapping) else getattr(tokenizer, "get_added_tokens_decoder", dict)()
+
+
+def _tekken_in(tokenizer: Any) -> Any:
+    """The Tekken tokenizer inside the wrapper that transformers or vLLM puts around one, or None."""
+    inner: Any = getattr(tokenizer, "tokenizer", None)
+    if hasattr(inner, "instruct_tokenizer"):
+        inner = inner.instruct_tokenizer.tokenizer
+    return inner if hasattr(inner, "id_to_byte_piece") else None
 
 
 def _other_kind(evidence: str) -> InvalidRequestError:
