@@ -19,4 +19,4 @@ def register() -> None:
         ReasoningParser.DetectorMap.setdefault(name.lower(), type(name, (ReasoningDetector,), {"rp_name": name}))
     for name in shared.offered_names("tool"):
         FunctionCallParser.ToolCallParserEnum.setdefault(name, type(name, (ToolDetector,), {"rp_name": name}))
-    patches.hook_reasoning_parser()
+    patches.hook_entry_points()

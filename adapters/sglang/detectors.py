@@ -20,29 +20,20 @@ from typing import Any
 from sglang.srt.function_call import core_types
 from sglang.srt.function_call.base_format_detector import BaseFormatDetector
 from sglang.srt.parser import reasoning_parser
-from sglang.srt.runtime_context import get_serving
 
 from reasoning_parsers import DelegatingParser, InvalidRequestError, Parser
+from reasoning_parsers.engine.tokens.reasoning_markers import reasoning_markers
+from reasoning_parsers.grammar.expressions import written
+from reasoning_parsers.grammar.format import Format
+from reasoning_parsers.monitoring import RawTurn
 from reasoning_parsers.parser import before_tool_stage, request_format
 
 from .. import shared
 from ..shared import Segment, read_chunk, read_end, read_whole
 from . import patches
+from .names import own_name, own_reasoning_detector, selected, selected_of_ours
 
 _HAND_OVER_MARK = secrets.token_hex(16)  # precedes each parsed segment; no model can write it
-
-
-def _selected(flag: str) -> str:
-    """The parser name that the server was given for this flag, or ""."""
-    try:
-        return getattr(get_serving(), flag) or ""
-    except ValueError:  # the parser classes are used without a server
-        return ""
-
-
-def _selected_of_ours(flag: str) -> str | None:
-    name = _selected(flag)
-    return name if name.startswith(shared.PREFIX) else None
 
 
 def _offered_tools(request: Any) -> list[Any]:
@@ -51,6 +42,29 @@ def _offered_tools(request: Any) -> list[Any]:
     for message in getattr(request, "messages", ()):
         tools += getattr(message, "tools", None) or ()
     return tools
+
+
+def _template_variables(request: Any) -> dict[str, Any]:
+    """SGLang keeps the effort in a field of its own, and gives it to the template with the other variables."""
+    effort = getattr(request, "reasoning_effort", None)
+    variables = {} if effort is None else {"reasoning_effort": effort}
+    return variables | (getattr(request, "chat_template_kwargs", None) or {})
+
+
+def _reasoning_default(format: Format) -> str:
+    """How a request switches reasoning in this `format`, in SGLang's words. `explicit_` is off unless switched on."""
+    start = format.start
+    for switch in start.switches:
+        if switch in ("thinking", "enable_thinking"):
+            return switch if start.inside else f"explicit_{switch}"
+    follows_effort = not start.inside and start.switched({"reasoning_effort": "high"})
+    return "mistral" if follows_effort else "always"
+
+
+def _opener_inside_a_message(parser: Parser) -> str:
+    """SGLang writes the opener into an earlier turn's text, where the template has already written the header."""
+    header = request_format(parser).format.header
+    return (parser.reasoning_start_str or "").removeprefix(written(header) if header else "")
 
 
 class ReasoningDetector(reasoning_parser.BaseReasoningFormatDetector):
@@ -72,13 +86,50 @@ class ReasoningDetector(reasoning_parser.BaseReasoningFormatDetector):
         self._tokenizer = tokenizer
         self._tool_detector_follows = tool_call_parser_active
         self._unsent_reasoning: list[str] = []
+        self._output: list[str] = []  # kept only where turns are captured
+        patches.patch_chat()
         self.bind(request=None, prompt=None)
         # For the gate, and so that a pair of names that cannot work is refused at start-up.
-        make = shared.parser_factory(self.rp_name, _selected_of_ours("tool_call_parser"))
+        make = shared.parser_factory(self.rp_name, selected_of_ours("tool_call_parser"))
         with contextlib.suppress(InvalidRequestError):  # no tokenizer, or a slow one: the gate waits for the closer
             openers = make(tokenizer).implicit_reasoning_end_token_ids
             self.tool_start_token = tokenizer.decode(min(openers)) if openers else None
-        patches.hook_chat()
+        self._take_family_defaults()
+
+    def _take_family_defaults(self) -> None:
+        """What SGLang's own detector says of the family holds, since SGLang writes the prompt by it."""
+        name = own_name(self.rp_name, "reasoning", self._tokenizer)
+        self._own = own_reasoning_detector(name) if name else None
+        if self._own:
+            self.reasoning_default = self._own.reasoning_default
+            self.thinks_internally = self._own.thinks_internally
+            self.think_excluded_tokens = self._own.think_excluded_tokens
+        else:
+            format = request_format(self._parser).format
+            self.reasoning_default = _reasoning_default(format)
+            self.thinks_internally = bool(format.thoughts) and not format.start.inside
+
+    @property
+    def request_selectable_think_end_tokens(self) -> tuple[str, ...]:
+        """The closers that the gate lets a request choose from, where the format has several."""
+        closers = {pair.closer.strip(): None for pair in reasoning_markers(request_format(self._parser)) if pair.closer}
+        return tuple(closers) if len(closers) > 1 else ()
+
+    def get_think_end_token_ids(self, tokenizer: Any) -> Any:
+        """The closer in `tokenizer`. SGLang's own detector knows where that cannot be encoded from its text."""
+        if self._own and self._own.think_end_token == self.think_end_token:
+            return self._own.get_think_end_token_ids(tokenizer)
+        return super().get_think_end_token_ids(tokenizer)
+
+    def get_optional_think_start_token_id(self, tokenizer: Any) -> Any:
+        """The opener in `tokenizer`, where the gate lets a turn begin with either that or the constrained answer."""
+        if not isinstance(self._own, reasoning_parser.BaseReasoningFormatDetector):  # not all of SGLang's own are
+            return None
+        return self._own.get_optional_think_start_token_id(tokenizer)
+
+    def get_self_opened_think_start_token_ids(self, tokenizer: Any) -> Any:
+        """The opener in `tokenizer`, where the model may write it though the request has not asked for reasoning."""
+        return self._own and self._own.get_self_opened_think_start_token_ids(tokenizer)
 
     def bind(self, request: Any, prompt: str | None) -> None:
         """Makes the parser for SGLang's `request` and its rendered `prompt`. Either may be `None`."""
@@ -88,20 +139,24 @@ class ReasoningDetector(reasoning_parser.BaseReasoningFormatDetector):
         tool_choice = "auto"
         if self._tool_detector_follows:
             if tools:
-                self._tool_name = _selected_of_ours("tool_call_parser")
-        elif request is not None and (tools or _selected("tool_call_parser")):
+                self._tool_name = selected_of_ours("tool_call_parser")
+        elif request is not None and (tools or selected("tool_call_parser")):
             tool_choice = "none"  # nothing will read the calls of this request, so their markup is text
-        self._parser = shared.parser_factory(self.rp_name, self._tool_name)(
-            self._tokenizer,
-            tools=tools or None,
-            tool_choice=tool_choice,
-            prompt=prompt or None,
-            chat_template_kwargs=getattr(request, "chat_template_kwargs", None),
-        )
+        request_id = getattr(request, "rid", None) or getattr(request, "request_id", None)
+        self._request_id = request_id if isinstance(request_id, str) else None  # a batch has a list
+        self._terms: dict[str, Any] = {
+            "tools": tools or None,
+            "tool_choice": tool_choice,
+            "prompt": prompt or None,
+            "chat_template_kwargs": _template_variables(request),
+        }
+        self._parser = shared.parser_factory(self.rp_name, self._tool_name)(self._tokenizer, **self._terms)
         if self._tool_detector_follows and not self._tool_name:
             before_tool_stage(self._parser)
-        self.think_start_token = self._parser.reasoning_start_str or ""
+        self.think_start_token = _opener_inside_a_message(self._parser)
         self.think_end_token = self._parser.reasoning_end_str or ""
+        # SGLang writes earlier reasoning right after these two, where it would run into an opener that ends in a word.
+        self.think_start_self_label = "\n" if self.think_start_token[-1:].isalnum() else ""
 
     def requires_reasoning(self) -> bool | None:
         """Whether a constraint must wait for the end of reasoning, or `None` where the model may yet choose."""
@@ -121,7 +176,7 @@ class ReasoningDetector(reasoning_parser.BaseReasoningFormatDetector):
 
     def detect_and_parse(self, text: str) -> Any:
         """Splits `text`, a whole output."""
-        whole = read_whole(self._parser, text)
+        whole = read_whole(self._parser, text, self._request_id, RawTurn(text, **self._terms))
         passed_on = whole.content
         # SGLang sends text on unread where the tool detector sees no call in it, and warns where it wrongly sees one.
         if self._tool_name and (whole.calls or _has_markup(self._tool_name, self._tokenizer, whole.content)):
@@ -130,6 +185,8 @@ class ReasoningDetector(reasoning_parser.BaseReasoningFormatDetector):
 
     def parse_streaming_increment(self, new_text: str) -> Any:
         """Splits `new_text`, the next chunk."""
+        if shared.stage_monitor().captures:
+            self._output.append(new_text)
         passed_on = self._pass_on(read_chunk(self._parser, new_text))
         if not (passed_on or self.stream_reasoning):
             return reasoning_parser.StreamingParseResult()
@@ -137,12 +194,15 @@ class ReasoningDetector(reasoning_parser.BaseReasoningFormatDetector):
 
     def finish(self) -> Any:
         """Ends the stream, and returns what was withheld."""
-        passed_on = self._pass_on(read_end(self._parser))
+        turn = RawTurn("".join(self._output), **self._terms)
+        passed_on = self._pass_on(read_end(self._parser, self._request_id, turn))
         return reasoning_parser.StreamingParseResult(passed_on, self._take_reasoning())
 
     def _pass_on(self, segments: list[Segment]) -> str:
         """Puts the reasoning aside, and gives the text for the next stage."""
         self._unsent_reasoning += [segment.reasoning for segment in segments]
+        if segments:  # Kimi K3's stream marks the point at which this turns false
+            self._in_reasoning = not (segments[-1].content or segments[-1].calls)
         if self._tool_name:
             return _hand_over(segments)
         return "".join([segment.content for segment in segments])
@@ -188,9 +248,12 @@ class ToolDetector(BaseFormatDetector):
 
     def __init__(self, tokenizer: Any = None) -> None:
         super().__init__()
+        patches.patch_chat()
+        self.eot_token = None  # for Kimi K3, SGLang stops at this string, and it finds "" in any text
         self._tokenizer = tokenizer
         self._make = shared.parser_factory(None, self.rp_name)
         self._stream: Parser | None = None  # stays None where the reasoning detector has parsed the calls
+        self._output: list[str] = []  # kept only where turns are captured
         self.incomplete_tool_call_indices: set[int] = set()
 
     def has_tool_call(self, text: str) -> bool:
@@ -199,7 +262,9 @@ class ToolDetector(BaseFormatDetector):
 
     def detect_and_parse(self, text: str, tools: list[Any]) -> Any:
         """The content and the calls of `text`, a whole answer."""
-        return self._result(_take_over(text) or [read_whole(self._make(self._tokenizer, tools), text)])
+        if segments := _take_over(text):
+            return self._result(segments)
+        return self._result([read_whole(self._make(self._tokenizer, tools), text, turn=RawTurn(text, tools=tools))])
 
     def parse_streaming_segments(self, new_text: str, tools: list[Any]) -> list[Any]:
         """What the chunk `new_text` adds, in the order in which the model wrote it."""
@@ -211,21 +276,23 @@ class ToolDetector(BaseFormatDetector):
 
     def finish_streaming_segments(self, tools: list[Any]) -> list[Any]:
         """Ends the stream, and returns what was withheld, in order."""
-        return [self._result([segment]) for segment in self._read_end()]
+        return [self._result([segment]) for segment in self._read_end(tools)]
 
     def finish(self, tools: list[Any]) -> Any:
         """Ends the stream, and returns what was withheld, as one result."""
-        return self._result(self._read_end())
+        return self._result(self._read_end(tools))
 
     def _read_chunk(self, text: str, tools: list[Any]) -> list[Segment]:
         if not text or text.startswith(_HAND_OVER_MARK):
             return _take_over(text)
         if self._stream is None:
             self._stream = self._make(self._tokenizer, tools)
+        if shared.stage_monitor().captures:
+            self._output.append(text)
         return read_chunk(self._stream, text)
 
-    def _read_end(self) -> list[Segment]:
-        return read_end(self._stream) if self._stream else []
+    def _read_end(self, tools: list[Any]) -> list[Segment]:
+        return read_end(self._stream, turn=RawTurn("".join(self._output), tools=tools)) if self._stream else []
 
     def _result(self, segments: list[Segment]) -> Any:
         calls = []
@@ -243,7 +310,7 @@ class ToolDetector(BaseFormatDetector):
         thinking_mode: bool = False,
         parallel_tool_calls: bool = True,
     ) -> Any:
-        """The constraint on the turn after its reasoning.
+        """The constraint on the turn after its reasoning. Only a `strict` tool can be refused for its schema.
 
         Args:
             tools: The request's tools.
@@ -253,11 +320,12 @@ class ToolDetector(BaseFormatDetector):
         """
         from xgrammar import StructuralTag
 
-        make = shared.parser_factory(_selected_of_ours("reasoning_parser"), self.rp_name)
+        make = shared.parser_factory(selected_of_ours("reasoning_parser"), self.rp_name)
         # With no tokenizer, or a slow one, the markers are constrained as text.
         tokenizer = self._tokenizer if hasattr(self._tokenizer, "backend_tokenizer") else None
         try:
-            constraint = make(tokenizer, tools, tool_choice).tool_constraint("xgrammar", parallel_tool_calls)
+            parser = make(tokenizer, tools, tool_choice)
+            constraint = parser.tool_constraint("xgrammar", parallel_tool_calls, best_effort=True)
         except InvalidRequestError as error:
             return _RefusedTag(error)
         if constraint is None:

@@ -2,11 +2,13 @@
 
 import functools
 import importlib.machinery
+import re
 import sys
 from unittest.mock import MagicMock
 
 import transformers
 from host_cases import Result
+from toy_tokenizers import BYTE_LEVEL, BYTES, described
 
 SERVER = ["entrypoints.openai.serving_responses", "parser.template_manager", "constrained.reasoner_grammar_backend"]
 WEATHER = {
@@ -67,6 +69,13 @@ def flags(reasoning, tool):
 @functools.cache
 def smollm3():
     return transformers.AutoTokenizer.from_pretrained("HuggingFaceTB/SmolLM3-3B")
+
+
+def tokenizer_with(*markers, chat_template=None):
+    """A small tokenizer, in which each tag of the markers is one token."""
+    tags = sorted({tag for marker in markers for tag in re.findall(r"<[^<>]+>|\[[^\[\]]+\]", marker or "")})
+    backend = described(BYTES, BYTE_LEVEL, BYTE_LEVEL, tags)
+    return transformers.PreTrainedTokenizerFast(tokenizer_object=backend, chat_template=chat_template)
 
 
 def call(city):

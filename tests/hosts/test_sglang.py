@@ -1,26 +1,23 @@
 """Our names through SGLang's entry point, its two parser classes, its gate, and its chat and Responses handlers."""
 
 import argparse
-import asyncio
-import json
 import os
+import pathlib
 import subprocess
 import sys
-from types import SimpleNamespace
 
+import pydantic
 import pytest
 import xgrammar
-from host_cases import Result, faults, load_cases, runnable
-from sglang_kit import SERVER_ARGS, WEATHER, Stages, call, flags, smollm3
+from host_cases import faults, load_cases
+from sglang_kit import WEATHER, Stages, call, flags, smollm3
+from sglang_scripted import chat, essence, serve
 
 # isort: split
 from sglang.srt.constrained.reasoner_grammar_backend import ReasonerGrammarObject
-from sglang.srt.entrypoints.openai.protocol import ChatCompletionRequest, ResponsesRequest
-from sglang.srt.entrypoints.openai.serving_chat import OpenAIServingChat
+from sglang.srt.entrypoints.openai.protocol import ResponsesRequest
 from sglang.srt.entrypoints.openai.serving_responses import OpenAIServingResponses
 from sglang.srt.parser.reasoning_parser import ReasoningParser
-from sglang.srt.parser.template_manager import TemplateManager
-from sglang.srt.runtime_context import get_context
 from sglang.srt.server_args import ServerArgs
 
 NO_OPTION = "a request has no field for whitespace= or interleaved="
@@ -37,10 +34,6 @@ EXCLUDED = {
     "names/alias/tool/Granite_20B_FC": "SGLang matches a tool parser's name exactly, and we list them in lower case",
 }
 MENTION = f"<think>\nUse <tool_call> tags.\n</think>\n\nOne.\n{call('Oslo')}"
-
-
-def essence(result):
-    return result.reasoning.strip(), result.content.strip(), [(c.name, runnable(c.arguments)) for c in result.calls]
 
 
 # The two parser classes
@@ -152,68 +145,6 @@ def test_own_grammars_work_and_a_broken_one_fails_only_when_selected(tmp_path):
 # The handlers, over a scripted engine
 
 
-class Engine:
-    """In the place of SGLang's TokenizerManager: it says `output`, a token at a time."""
-
-    server_args, mm_processor, model_path, served_model_name = SERVER_ARGS, None, "m", "m"
-    request_logger = SimpleNamespace(log_requests=False, log_requests_level=0)
-    num_reserved_tokens = 0
-
-    def __init__(self, output):
-        self.tokenizer, self.processor, self.output = smollm3(), None, output
-        self.config_value = get_context().config_leaf
-        self.model_config = SimpleNamespace(
-            hf_config=SimpleNamespace(model_type="smollm3", architectures=["SmolLM3ForCausalLM"]),
-            is_multimodal=False,
-            context_len=4096,
-            vocab_size=len(self.tokenizer),
-            get_default_sampling_params=dict,
-        )
-
-    def create_abort_task(self, _):
-        return None
-
-    async def generate_request(self, generation, _):
-        self.generation = generation
-        ids = self.tokenizer.encode(self.output, add_special_tokens=False)
-        skips = generation.sampling_params.get("skip_special_tokens", True)
-        for count in range(1, len(ids) + 1) if generation.stream else [len(ids)]:
-            reason = {"type": "stop", "matched": self.tokenizer.eos_token_id} if count == len(ids) else None
-            meta = {"id": "r", "prompt_tokens": 1, "completion_tokens": count, "weight_version": "1"}
-            text = self.tokenizer.decode(ids[:count], skip_special_tokens=skips)
-            yield {"text": text, "output_ids": ids[:count], "meta_info": meta | {"finish_reason": reason}}
-
-
-def serve(output, handler, ask, names=("rp_qwen3", "rp_hermes")):
-    """The response's JSON, or that of each event, and what the engine was asked for."""
-
-    async def answer(serving):
-        response = await ask(serving)
-        if hasattr(events := getattr(response, "body_iterator", response), "__aiter__"):
-            lines = "".join([event async for event in events]).splitlines()
-            return [json.loads(line[6:]) for line in lines if line.startswith("data: {")]
-        return json.loads(response.body) if hasattr(response, "body") else response.model_dump()
-
-    with flags(*names):
-        engine, templates = Engine(output), TemplateManager()
-        templates.initialize_templates(engine, "m")
-        return asyncio.run(answer(handler(engine, templates))), getattr(engine, "generation", None)
-
-
-def chat(output, names=("rp_qwen3", "rp_hermes"), **body):
-    request = ChatCompletionRequest(**{"model": "m", "messages": [{"role": "user", "content": "Hi."}], **body})
-    response, generation = serve(output, OpenAIServingChat, lambda chat: chat.handle_request(request, None), names)
-    if "message" in response:
-        return SimpleNamespace(error=response)
-    choices = [choice for chunk in (response if request.stream else [response]) for choice in chunk["choices"]]
-    result = Result()
-    for part in (choice.get("delta") or choice.get("message") or {} for choice in choices):
-        result.add(part.get("reasoning_content"), part.get("content"))
-        for item in part.get("tool_calls") or ():
-            result.add_call(item["index"], item["function"].get("name"), item["function"].get("arguments"))
-    return SimpleNamespace(said=essence(result), finish_reason=choices[-1]["finish_reason"], generation=generation)
-
-
 @pytest.mark.parametrize("stream", [False, True])
 class TestHandlers:
     def test_a_mention_and_a_call(self, stream):
@@ -276,9 +207,20 @@ def test_a_forced_call_is_in_the_models_own_format(choice):
     assert not any(map(allows, ["Sunny.", call("Oslo").replace("city", "town"), f"{call('Oslo')}\n{call('Rome')}"]))
 
 
-def test_a_call_that_cannot_be_forced_is_a_bad_request():
-    schema = {"type": "object", "properties": {"a": {"type": "array", "uniqueItems": True}}}
-    tools = [{"type": "function", "function": {"name": "f", "parameters": schema}}]
-    error = chat("", tools=tools, tool_choice="required").error
+@pytest.mark.parametrize("choice", ["required", {"type": "function", "function": {"name": "f"}}])
+def test_only_a_strict_tool_is_refused_for_its_schema(choice):
+    class Arguments(pydantic.BaseModel):
+        tags: set[str]
+        path: pathlib.Path
+        url: pydantic.HttpUrl
+        data: bytes
+        key: pydantic.UUID4
+        step: float = pydantic.Field(multiple_of=0.5)
+        code: str = pydantic.Field(pattern="^a", max_length=8)
+
+    function = {"name": "f", "parameters": Arguments.model_json_schema()}
+    answer = chat("Hi.", tools=[{"type": "function", "function": function}], tool_choice=choice)
+    assert answer.generation.sampling_params["structural_tag"]
+    error = chat("Hi.", tools=[{"type": "function", "function": function | {"strict": True}}], tool_choice=choice).error
     assert error["code"] == 400
     assert "uniqueItems" in error["message"]
