@@ -151,11 +151,13 @@ class Schema:
         keys = (key for part in self._parts(("allOf",)) for key in _listed(part, "required"))
         return frozenset(key for key in keys if isinstance(key, str))
 
-    @cached_property
+    @property
     def defaults_to_null(self) -> bool:
         """Whether the `default` here is null. With none of its own, the schemas that it is made of must agree."""
         if isinstance(self._node, dict) and "default" in self._node:
             return self._node["default"] is None
+        if isinstance(self._node, dict) and _REFERRING.isdisjoint(self._node):
+            return False
         defaults = [part["default"] for part in self._parts() if "default" in part]
         return bool(defaults) and all(default is None for default in defaults)
 
@@ -187,6 +189,8 @@ class Schema:
 
     def _any_of(self, nodes: list[Any]) -> Schema:
         nodes = [node for node in nodes if isinstance(node, dict)]
+        if not nodes:
+            return UNKNOWN
         return Schema(nodes[0] if len(nodes) == 1 else {"anyOf": nodes}, self._root)
 
     def _declarations(self, key: str) -> list[Any]:

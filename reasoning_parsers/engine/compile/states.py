@@ -99,10 +99,10 @@ class CallTransition(Transition):
     in_json: bool = False  # its words have JSON's escapes
     mend: str = ""  # the slip that recovery has undone to get it
     invalidates: bool = False  # the arguments are no object
+    begins: bool = field(init=False)  # a call. It is asked for too often to be a property.
 
-    @property
-    def begins(self) -> bool:
-        return self.role is Role.BEGINS or self.role is Role.FOLLOWS
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "begins", self.role in (Role.BEGINS, Role.FOLLOWS))
 
 
 @dataclass(frozen=True, slots=True)

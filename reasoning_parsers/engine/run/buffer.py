@@ -13,11 +13,13 @@ more than a bounded number of times.
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass, field
 
 from ..compile.states import Transitions
 
 _LONG_WITHHELD = 64
+_is_blank = re.compile(r"\s*\0\Z").match
 
 
 @dataclass(slots=True)
@@ -44,6 +46,10 @@ class Buffer:
     @property
     def position(self) -> int:
         return self.base + self.index
+
+    def is_blank(self) -> bool:
+        """Whether only whitespace is left to read."""
+        return _is_blank(self.text, self.index) is not None
 
     def load(self, text: str) -> bool:
         """Adds a delta. False where reading it could settle nothing."""

@@ -126,6 +126,9 @@ class CallReader(MarkupReader):
 
     def _read_closing(self) -> bool:
         buffer, fields = self.buffer, self._fields
+        if not buffer.final and buffer.is_blank():
+            buffer.awaited = fields.edge_transitions()
+            return False
         place = Place(fields.edge_transitions(), self._markup)
         found = self._closing.next_markup(Window.of(buffer), fields.state, place, self._last_value)
         if found and self.take(*found):
@@ -262,10 +265,11 @@ class CallReader(MarkupReader):
     def _take_call(self, transition: CallTransition, found: Any, stop: int) -> bool:
         buffer, calls, target = self.buffer, self._calls, transition.target
         assert target
-        words = read_words(
-            self._machine, calls.tools, transition, found, named=not transition.begins and calls.is_named
-        )
-        was_quoted = remove_quotes(words, calls.arguments.schema)
+        words, was_quoted = {}, False
+        if transition.groups:
+            named = not transition.begins and calls.is_named
+            words = read_words(self._machine, calls.tools, transition, found, named=named)
+            was_quoted = remove_quotes(words, calls.arguments.schema)
         if not self._allows(transition, words):
             return False
         self._leave(transition)

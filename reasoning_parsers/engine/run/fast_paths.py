@@ -54,6 +54,13 @@ class FastPaths:
         self.deferred = ""
         self.uncommitted: list[str] = []  # output that has been dealt with
 
+    def hand_over(self) -> str:
+        """Gives the turn back to the slow path, with the text that is deferred."""
+        if self.uncommitted:
+            self.commit()
+        deferred, self.deferred = self.deferred, ""
+        return deferred
+
     def commit(self) -> None:
         """Brings the slow path's state up to date. What is deferred stays so."""
         if not self.uncommitted:

@@ -23,7 +23,9 @@ class Withheld(Enum):
     NEWLINE = auto()  # one that the output does not spell as such
 
 
+# Before Python 3.12, naming a member through its class costs as much as a call.
 _SPACE = Withheld.SPACE
+_NOTHING, _NO_CONTENT, _CONTENT = Stage.NOTHING, Stage.NO_CONTENT, Stage.CONTENT
 
 
 class Field:
@@ -198,5 +200,5 @@ class Fields:
 
     def edge_transitions(self) -> Transitions:
         if self.content.visible:
-            return self.state.transitions[Stage.CONTENT]
-        return self.state.transitions[Stage.NO_CONTENT if self.reasoning.visible else Stage.NOTHING]
+            return self.state.transitions[_CONTENT]
+        return self.state.transitions[_NO_CONTENT if self.reasoning.visible else _NOTHING]

@@ -72,7 +72,7 @@ class Repair:
     is_confirmed: bool  # False where it would take a schema to know, and there is none
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Place:
     """Where a repair is looked for."""
 

@@ -49,13 +49,15 @@ class Stream:
 
     def step(self, text: str) -> Delta:
         """Reads a delta by the slow path."""
-        if text := self._ending.feed(self._with_deferred(text)):
-            self.scan(text)
+        fast, ending = self.fast, self._ending
+        text = ending.feed(fast.hand_over() + text)
+        if text and self.buffer.load(text):
+            self._read()
         delta = self.delta()
-        if self._ending.holding:
-            self.fast.path = slow
+        if ending.holding:
+            fast.path = slow
         else:
-            self.fast.choose()
+            fast.choose()
         return delta
 
     def scan(self, text: str) -> None:
@@ -86,7 +88,7 @@ class Stream:
     def finish(self, text: str = "") -> None:
         """Reads the last of the output."""
         buffer, fields = self.buffer, self.fields
-        text, end_tokens = self._ending.finish(self._with_deferred(text))
+        text, end_tokens = self._ending.finish(self.fast.hand_over() + text)
         self.fast.path = slow
         self.ended = bool(end_tokens)
         # An end token can also be the marker that closes a call, or reasoning.
@@ -128,7 +130,7 @@ class Stream:
         delta = blank_delta()
         delta.reasoning = reasoning.take() if reasoning.fresh else ""
         delta.content = content.take() if content.fresh else ""
-        delta.tool_calls = self.calls.deltas()
+        delta.tool_calls = self.calls.deltas() if self.calls.all else ()
         return delta
 
     def message(self) -> Message:
@@ -142,13 +144,6 @@ class Stream:
             token_spans=[],
             ended=self.ended,
         )
-
-    def _with_deferred(self, text: str) -> str:
-        fast = self.fast
-        if fast.uncommitted:
-            fast.commit()
-        text, fast.deferred = fast.deferred + text, ""
-        return text
 
     def _spans(self) -> list[Span]:
         claims = list(self.calls.ranges)

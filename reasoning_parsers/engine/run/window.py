@@ -40,7 +40,7 @@ class Window:
 
     @classmethod
     def of(cls, buffer: Buffer) -> Window:
-        return cls(buffer.text, buffer.index, buffer.end, may_grow=not buffer.final, ends_output=buffer.final)
+        return cls(buffer.text, buffer.index, buffer.end, not buffer.final, buffer.final)
 
     def limited(self) -> Window:
         """A copy that is short enough to edit. What would need to see beyond it does not match."""

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import re
 
-from ...schema.types import ANY, Schema
+from ...schema.types import ANY, UNKNOWN, Schema
 from .json_text import is_json, quoted
 
 PYTHON_CONSTANTS = {"True": "true", "False": "false", "None": "null"}
 _CONSTANTS = PYTHON_CONSTANTS | {word: word for word in PYTHON_CONSTANTS.values()}
 
+_DIGIT_SEPARATOR = re.compile(r"(?<=[0-9a-fA-F])_(?=[0-9a-fA-F])")
 _DECIMAL = re.compile(r"(?:\+|(-))?(?=\.?\d)(\d*)(\.\d*)?([eE][+-]?\d+)?", re.ASCII)
 _RADIX = re.compile(r"[+-]?0(?:[xX][0-9a-fA-F]{1,256}|[oO][0-7]{1,256}|[bB][01]{1,256})")
 # Any colon but that of a URL or a time may follow a key, whose comma is missing.
@@ -20,7 +21,7 @@ def scalar(word: str) -> str | None:
     """The JSON of a constant or a number."""
     if word in _CONSTANTS:
         return _CONSTANTS[word]
-    digits = re.sub(r"(?<=[0-9a-fA-F])_(?=[0-9a-fA-F])", "", word)
+    digits = _DIGIT_SEPARATOR.sub("", word)
     if number := _DECIMAL.fullmatch(digits):
         sign, whole, fraction, exponent = number.groups("")
         return f"{sign}{whole.lstrip('0') or 0}{'.0' if fraction == '.' else fraction}{exponent}"
@@ -28,7 +29,7 @@ def scalar(word: str) -> str | None:
 
 
 def wants_string(schema: Schema) -> bool:
-    types = schema.types()
+    types = ANY if schema is UNKNOWN else schema.types()
     return "string" in types and types != ANY
 
 

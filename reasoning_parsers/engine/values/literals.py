@@ -57,6 +57,10 @@ class _Expect(Enum):
     SECOND_CLOSER = auto()  # of doubled braces
 
 
+# Before Python 3.12, naming a member through its class costs as much as a call.
+_VALUE, _KEY, _COLON, _COMMA, _SECOND_CLOSER = _Expect
+
+
 @dataclass(slots=True)
 class _Bracket:
     """A list, tuple or object that is open."""
@@ -99,7 +103,7 @@ class LiteralReader(ValueReader):
         self._token_quote = token_quote
         self._nested = nested_quotes
         self._is_arguments = is_arguments
-        self._expect = _Expect.VALUE
+        self._expect = _VALUE
         self._comma = False  # written only once another member comes, since the last may be followed by one
         self._stack: list[_Bracket] = []
         self._quote = ""  # of the string that is open
@@ -111,7 +115,7 @@ class LiteralReader(ValueReader):
 
     @property
     def mode(self) -> Mode:
-        if not self._quote or self._expect is _Expect.KEY:
+        if not self._quote or self._expect is _KEY:
             return None
         return self._quote, self._raw, self._token_quote, self._escapes, self._may_mend
 
@@ -136,9 +140,9 @@ class LiteralReader(ValueReader):
             return self._close(position)
         if character in ")]}":
             return self.fail(position)
-        if self._expect is _Expect.COMMA and character != "," and self._may_mend:
+        if self._expect is _COMMA and character != "," and self._may_mend:
             return self._after_string(text, position, end, final=final)
-        if self._expect not in (_Expect.KEY, _Expect.VALUE):
+        if self._expect not in (_KEY, _VALUE):
             return self._separator(character, position)
         if character == "{" and self._may_double():
             self.mend(slips.DOUBLED_BRACES)
@@ -146,7 +150,7 @@ class LiteralReader(ValueReader):
             self.depth += 1
             return position + 1
         nesting = self.depth if self._is_arguments else self.depth + 1
-        if character in _CLOSERS and self._expect is _Expect.VALUE and nesting < limits.NESTING:
+        if character in _CLOSERS and self._expect is _VALUE and nesting < limits.NESTING:
             self._open(character)
             return position + 1
         return self._string_or_word(text, position, end, final=final)
@@ -157,13 +161,15 @@ class LiteralReader(ValueReader):
 
     def _place(self) -> Schema:
         """The schema of the value that comes next."""
-        if self._schema is UNKNOWN or not self._stack:
+        if not self._stack:
             return self._schema
         bracket = self._stack[-1]
+        if bracket.schema is UNKNOWN:
+            return UNKNOWN
         return bracket.schema.member(bracket.key) if bracket.is_object else bracket.schema.item(bracket.commas)
 
     def _ended(self) -> None:
-        self._expect = _Expect.COLON if self._expect is _Expect.KEY else _Expect.COMMA
+        self._expect = _COLON if self._expect is _KEY else _COMMA
         self.done = not self._stack
 
     def _open(self, character: str) -> None:
@@ -172,34 +178,34 @@ class LiteralReader(ValueReader):
         self._begin("{" if is_object else "[")
         self._stack.append(_Bracket(closers, is_object, self._place()))
         self.depth += 1
-        self._expect = _Expect.KEY if is_object else _Expect.VALUE
+        self._expect = _KEY if is_object else _VALUE
 
     def _may_double(self) -> bool:
-        is_first_key = self._expect is _Expect.KEY and len(self._stack) == 1 and not self._stack[0].commas
+        is_first_key = self._expect is _KEY and len(self._stack) == 1 and not self._stack[0].commas
         return is_first_key and self._is_arguments and bool(self._token_quote)
 
     def _close(self, position: int) -> int:
         bracket = self._stack[-1]
-        lacks_value = bracket.is_object and self._expect in (_Expect.COLON, _Expect.VALUE)
+        lacks_value = bracket.is_object and self._expect in (_COLON, _VALUE)
         # `(1)` is no list, but the `[` has been sent.
-        is_no_tuple = bracket.closers == ")" and not bracket.commas and self._expect is _Expect.COMMA
+        is_no_tuple = bracket.closers == ")" and not bracket.commas and self._expect is _COMMA
         if lacks_value or is_no_tuple:
             return self.fail(position)
         self._stack.pop()
         self.depth -= 1
         self._comma = self._may_mend = False
         if bracket.is_doubled:
-            self._expect = _Expect.SECOND_CLOSER
+            self._expect = _SECOND_CLOSER
         else:
             self.out.append("}" if bracket.is_object else "]")
-            self._expect, self.done = _Expect.COMMA, not self._stack
+            self._expect, self.done = _COMMA, not self._stack
         return position + 1
 
     def _separator(self, character: str, position: int) -> int:
-        if character == ":" and self._expect is _Expect.COLON:
+        if character == ":" and self._expect is _COLON:
             self.out.append(": ")
-            self._expect = _Expect.VALUE
-        elif character == "," and self._expect is _Expect.COMMA:
+            self._expect = _VALUE
+        elif character == "," and self._expect is _COMMA:
             self._next_member()
         else:
             return self.fail(position)
@@ -209,7 +215,7 @@ class LiteralReader(ValueReader):
         bracket = self._stack[-1]
         bracket.commas += 1
         self._comma = True
-        self._expect = _Expect.KEY if bracket.is_object else _Expect.VALUE
+        self._expect = _KEY if bracket.is_object else _VALUE
 
     def _after_string(self, text: str, position: int, end: int, *, final: bool) -> int:
         """Where a comma is due, the string's quote may stand again, or the next member may begin."""
@@ -249,7 +255,7 @@ class LiteralReader(ValueReader):
             if not final and len(quote) == 1 and end - stop < 2 and text[stop:end] in ("", quote):
                 return position  # it may yet be a triple quote
             self._quote = quote
-        elif token and self._expect is _Expect.VALUE and wants_string(schema := self._place()):
+        elif token and self._expect is _VALUE and wants_string(schema := self._place()):
             return self._bare_string(schema, text, position, end, final=final)
         else:
             return self._word(text, position, end, final=final)
@@ -258,7 +264,7 @@ class LiteralReader(ValueReader):
         return stop
 
     def _word(self, text: str, position: int, end: int, *, final: bool) -> int:
-        is_key = self._expect is _Expect.KEY
+        is_key = self._expect is _KEY
         is_bare_key = is_key and bool(self._token_quote)
         found = (_BARE_KEY if is_bare_key else _WORD).match(text, position, end)
         if not found:
@@ -295,7 +301,7 @@ class LiteralReader(ValueReader):
     def _write(self, piece: str) -> None:
         """Writes the JSON of a part of a string."""
         self.out.append(piece)
-        if self._expect is _Expect.KEY:
+        if self._expect is _KEY:
             self._key.append(piece)
 
     def _in_string(self, text: str, position: int, end: int, *, final: bool) -> int:
@@ -330,7 +336,7 @@ class LiteralReader(ValueReader):
             return position + 1
         self.out.append('"')
         self._quote = ""
-        if self._expect is _Expect.KEY:
+        if self._expect is _KEY:
             self._stack[-1].key = unescaped("".join(self._key)) or ""
             self._key.clear()
         self._ended()
