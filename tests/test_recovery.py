@@ -224,6 +224,7 @@ def test_a_slip_beside_cdata_leaves_no_markup_in_a_complete_call(argument):
     [
         (RECORD, '<act>{"name": "save", "arguments": "{} or so"}</act>'),
         (RECORD, '<act>{"name": "save", "arguments": "{}}}'),
+        (RECORD, '<act>{"name": "save", "arguments": {{"text": "a"} or so</act>'),
         ("pythonic", "[tide(days=1} or so)]"),
     ],
 )

@@ -203,8 +203,6 @@ class JsonReader(Scanner):
         if found is not None:
             return found
         self.flush()
-        if self._expect is _Due.SECOND_BRACE:
-            self.out.append("}")
         self.valid, self._expect = False, _Due.ANYTHING
         return self.step(text, position, end, final=final)
 
