@@ -57,7 +57,7 @@ class ReasoningStage(reasoning_parser.BaseReasoningParser):
     def _is_open(self, variables: Mapping[str, Any]) -> bool:
         """Whether the prompt has left reasoning open, as far as the template's `variables` and the key tell."""
         thinking = variables.get("thinking")
-        if isinstance(thinking, bool) and thinking is variables.get("enable_thinking"):
+        if thinking is variables.get("enable_thinking") and isinstance(thinking, bool):
             return thinking
         parser = shared.parser_factory(self.rp_name, None)(chat_template_kwargs=variables)
         grammar = own_meaning(self.rp_name.removeprefix(shared.PREFIX))

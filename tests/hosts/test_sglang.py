@@ -27,6 +27,7 @@ EXCLUDED = {
     "keep/layout-stays": NO_OPTION,
     "repeat/asked-for": NO_OPTION,
     "flush/kimi-ends-in-section-opener": NO_TOOLS,
+    "flush/gigachat3-ends-in-opener-that-begins-with-an-end-token": NO_TOOLS,
     "types/no-schema": NO_TOOLS,
     "hermes-schemas-unknown": NO_TOOLS,
     "types/responses-form": TOOL_FORM,
