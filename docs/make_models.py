@@ -31,7 +31,7 @@ lead to one family as a reasoning parser and to another as a tool parser, as `qw
 - **Constrained** says whether [`tool_constraint`](tool-constraints.md) can force the family's calls.
 
 The notes under each family say where a server means something else by a name. "Unchecked" marks what no chat template
-or server's source confirms.
+or server's source confirms, and "from memory" what was written down without one at hand.
 
 | Family | Models | Reasoning parser | Tool parser | Starts | Switch | Cut | Constrained |
 | --- | --- | --- | --- | --- | --- | --- | --- |"""
@@ -79,11 +79,16 @@ def reasoning_cells(format: Format) -> list[str]:
         return ["in a header", "", "each call is a message"]
     if format.unsplit:
         return ["nothing is split", "", ""]
+    if not format.thoughts:
+        return ["no reasoning", "", ""]
     switches = dict.fromkeys([*format.start.switches, *(condition.key for condition, _ in format.start.cases)])
     cut = "yes" if any("calls" in block.ends_at for block in format.thoughts) else "no"
     if format.resumes:
         cut = "pauses"
-    return ["inside" if format.start.inside else "outside", ", ".join(map(code, switches)), cut]
+    starts = "inside" if format.start.inside else "outside"
+    if format.start.only_unprompted:
+        starts += ", but outside after a bare header"
+    return [starts, ", ".join(map(code, switches)), cut]
 
 
 def is_constrained(grammar: Grammar) -> bool:
@@ -147,6 +152,8 @@ def section(grammar: Grammar) -> Iterator[str]:
         for (key, value), inside in format_of(grammar, {}).start.cases
         if grammar.reasoning_names
     ]
+    if grammar.named_only:
+        notes.append("It is never detected: give its name.")
     notes += map(prose, grammar.notes)
     if notes:
         yield ""

@@ -12,6 +12,7 @@ import pytest
 from toy_tokenizers import byte_level
 
 from reasoning_parsers import Grammar, InvalidRequestError, Parser, ParserManager, registry
+from reasoning_parsers.engine.compile.reasoning import block_ends
 from reasoning_parsers.grammar.expressions import written
 from reasoning_parsers.grammar.files import built_in_files, format_of
 from reasoning_parsers.grammar.literals import all_literals
@@ -60,7 +61,7 @@ def test_every_tool_family_allows_a_valid_call_and_no_other(family):
     grammar, properties = FAMILIES[family], {"city": {"type": "string"}, "days": {"type": "integer"}}
     assert MODELS_PAGE["is_constrained"](grammar)
     format = format_of(grammar, {})
-    after_reasoning = written(format.thoughts[0].closer) if format.start.inside else None
+    after_reasoning = written(block_ends(format, format.thoughts[0]).markers[0]) if format.start.inside else None
     tools = [{"name": "forecast", "parameters": {"properties": properties, "required": list(properties)}}]
     parser = Parser(grammar, tools=tools, tool_choice="required", prompt=after_reasoning)
     allowed = re.compile(as_regex(json.loads(parser.tool_constraint("xgrammar").structural_tag)["format"]))
@@ -77,7 +78,7 @@ def test_every_tool_family_allows_a_valid_call_and_no_other(family):
 @pytest.mark.parametrize("family", FAMILIES)
 def test_no_marker_that_a_raw_string_may_hold_reads_as_a_slip(family):
     format = format_of(FAMILIES[family], {})
-    after_reasoning = written(format.thoughts[0].closer) if format.start.inside else None
+    after_reasoning = written(block_ends(format, format.thoughts[0]).markers[0]) if format.start.inside else None
     properties = {"a": {"type": "string"}, "b": {"type": "string"}}
     tools = [{"name": "f", "parameters": {"properties": properties, "required": list(properties)}}]
     parser = Parser(FAMILIES[family], tools=tools, tool_choice="required", prompt=after_reasoning)

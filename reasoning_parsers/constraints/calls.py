@@ -85,7 +85,7 @@ class CallConstraint:
     def _id(self) -> Node:
         form = self.notation.id_form
         fields: dict[str, Node] = {"name": Data(self.name), "index": _INDEX}
-        random = Run(f"[a-zA-Z0-9]{{{form.random_length}}}")
+        random = Run(form.random_pattern)
         parts: list[Node] = list(form.parts)
         parts[1::2] = [fields.get(field, random) for field in form.parts[1::2]]
         return row(*parts)

@@ -219,7 +219,7 @@ class _ConstraintBuilder:
         if self._parallel and not takes_many_calls(self._calls):
             parts.append(Loop(row(wrapper.between, self._opening(later_text, wrapper.opener), wrapper.body)))
         parts.append(wrapper.end)
-        if goes_on:
+        if goes_on or "calls_in_answer" in self._format.writes:
             parts.append(self._ending(later_text))
         return row(*parts)
 

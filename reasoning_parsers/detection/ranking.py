@@ -98,14 +98,18 @@ def _detected(source: Any) -> tuple[Detection, dict[str, Grammar]]:
         return _detect(Template.of(source))
 
 
+def _candidates() -> list[Grammar]:
+    return [grammar for grammar in map(registry.built_in, built_in_files()) if not grammar.named_only]
+
+
 @functools.lru_cache(maxsize=1)  # a correction asks twice
 def _observed(template: Template) -> Observed:
-    return observe(template, list(map(registry.built_in, built_in_files())))
+    return observe(template, _candidates())
 
 
 @functools.lru_cache(maxsize=32)
 def _detect(template: Template) -> tuple[Detection, dict[str, Grammar]]:
-    grammars = list(map(registry.built_in, built_in_files()))
+    grammars = _candidates()
     try:
         seen = _observed(template)
     except TemplateError as error:

@@ -95,6 +95,7 @@ class Grammar:
         tool_names: The parser names that `%tool` declares.
         model: The models that `%model` names.
         notes: The text of each `%note`.
+        named_only: Whether `%named_only` keeps detection from choosing it.
 
     Raises:
         GrammarError: The grammar is faulty. The message gives the place, the fault and a fix.
@@ -105,6 +106,7 @@ class Grammar:
     tool_names: tuple[str, ...]
     model: str
     notes: tuple[str, ...]
+    named_only: bool
 
     def __init__(self, text: str, path: str | os.PathLike[str] = "<grammar>") -> None:
         if not isinstance(text, str):
@@ -141,6 +143,7 @@ class Grammar:
         self.name = Path(source.path).stem
         self.reasoning_names, self.tool_names = words("reasoning"), words("tool")
         self.model, self.notes = ", ".join(words("model")), words("note")
+        self.named_only = any(statement.name == "named_only" for statement in own)
 
     def __repr__(self) -> str:
         return f"<Grammar {self.name}>"

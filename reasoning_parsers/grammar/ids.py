@@ -4,18 +4,20 @@ from __future__ import annotations
 
 import os
 import re
+import string
 from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
 
 DEFAULT_IDS = "call_{random:24}"
-_RANDOM = r"random:[1-9]\d?"
+_RANDOM = r"(?:random|lower):[1-9]\d?"
 _FIXED = r"[^\0{}]*"
 _FIELD = re.compile(r"\{(name|index|" + _RANDOM + r")\}")
 # What `%ids` accepts, which is all that `IdForm` can read.
 IDS_PATTERN = _FIXED + r"(\{name\}" + _FIXED + r"\{index\}|\{index\}|\{" + _RANDOM + r"\})" + _FIXED
-_ALPHANUMERIC = b"abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789"
-_BYTE_TO_ALPHANUMERIC = (_ALPHANUMERIC * 5)[:256]
+_ALPHABETS = {"random": string.ascii_letters + string.digits, "lower": string.ascii_lowercase + string.digits}
+_CHARACTER_CLASSES = {"random": "[a-zA-Z0-9]", "lower": "[a-z0-9]"}
+_BYTE_TO_CHARACTER = {kind: (alphabet.encode() * 8)[:256] for kind, alphabet in _ALPHABETS.items()}
 
 
 def _any_punctuation(fixed: str) -> str:
@@ -25,7 +27,7 @@ def _any_punctuation(fixed: str) -> str:
 
 @dataclass(frozen=True)
 class IdForm:
-    """Fixed text around one `{random:N}`, one `{index}`, or `{name}` and then `{index}`."""
+    """Fixed text around one `{random:N}` or `{lower:N}`, one `{index}`, or `{name}` and then `{index}`."""
 
     text: str = DEFAULT_IDS
 
@@ -41,25 +43,33 @@ class IdForm:
 
     @cached_property
     def random_length(self) -> int:
-        """The N of `{random:N}`, or 0."""
-        field = self.parts[1]
-        return int(field.removeprefix("random:")) if field.startswith("random:") else 0
+        """The N of `{random:N}` or `{lower:N}`, or 0."""
+        return int(self.parts[1].partition(":")[2] or 0)
+
+    @cached_property
+    def _alphabet(self) -> str:
+        return self.parts[1].partition(":")[0]
+
+    @cached_property
+    def random_pattern(self) -> str:
+        """A regex for the random field, if there is one."""
+        return f"{_CHARACTER_CLASSES[self._alphabet]}{{{self.random_length}}}" if self.random_length else ""
 
     def fresh(self, name: str, index: int) -> str:
         """An id for the call of `name` that has this index in its turn."""
         if not self.random_length:
             return self.text.format(name=name, index=index)
         prefix, _, suffix = self.parts
-        return prefix + os.urandom(self.random_length).translate(_BYTE_TO_ALPHANUMERIC).decode() + suffix
+        return prefix + os.urandom(self.random_length).translate(_BYTE_TO_CHARACTER[self._alphabet]).decode() + suffix
 
     def fits(self, call_id: str, name: str) -> bool:
         """Whether `call_id` is of this form, for a call of `name`."""
         if self.text == DEFAULT_IDS:  # The family states no form of its own.
             return bool(re.fullmatch(r"[\w.:-]{1,128}", call_id))
-        random = self.random_length
-        fields = {"name": re.escape(name), "index": "[0-9]+", f"random:{random}": f"[a-zA-Z0-9]{{{random}}}"}
-        pattern = "".join(fields[part] if place % 2 else re.escape(part) for place, part in enumerate(self.parts))
-        return bool(re.fullmatch(pattern, call_id))
+        fields = {"name": re.escape(name), "index": "[0-9]+"}
+        patterns = list(map(re.escape, self.parts))
+        patterns[1::2] = [fields.get(field, self.random_pattern) for field in self.parts[1::2]]
+        return bool(re.fullmatch("".join(patterns), call_id))
 
     def split(self, written: str, offered: Collection[str] = ()) -> tuple[str, str]:
         """The name in an id that holds one, and the id itself, or "" where that is not of this form.

@@ -12,7 +12,8 @@ from .ids import DEFAULT_IDS, IDS_PATTERN, IdForm
 from .rules import suggestion
 from .syntax import VERSION, Condition, Statement
 
-OWN_SETTINGS = ("version", "reasoning", "tool", "model", "note")  # these describe one file, and `use` leaves them
+# These describe one file, and `use` leaves them.
+OWN_SETTINGS = ("version", "reasoning", "tool", "model", "note", "named_only")
 
 _FLAG = (r"|yes|no", "nothing, `yes` or `no`")
 _ONE = (r"[^\0]*", "one quoted text")
@@ -24,14 +25,18 @@ _FORMS = {
     "tool": _NAMES,
     "model": _ONE,
     "note": _ONE,
-    "starts": (r"inside|outside", "`inside` or `outside`"),
+    "named_only": (r"", "nothing"),
+    "starts": (r"inside|outside|inside\0unprompted", "`inside` or `outside`, or `inside unprompted`"),
     "switch": (r"(?s).*", "keys of chat_template_kwargs"),
     "opt_in": (r"[^\0]*", "one key of chat_template_kwargs, or none"),
     "interleaved": _FLAG,
     "resumes": _FLAG,
     "fallback": _FLAG,
     "unsplit": _FLAG,
-    "writes": (r"((whole_block|lone_closer)\0?)*", "any of whole_block and lone_closer"),
+    "writes": (
+        r"((whole_block|lone_closer|calls_in_answer)\0?)*",
+        "any of whole_block, lone_closer and calls_in_answer",
+    ),
     "ids": (
         IDS_PATTERN,
         'a form with {index} or {random:N}, such as "call_{random:24}" or "functions.{name}:{index}"',
@@ -56,7 +61,7 @@ def check_setting(statement: Statement) -> None:
     pattern, takes = _FORMS[name]
     if not re.fullmatch(pattern, "\0".join(statement.words)):
         raise statement.at.error(f"%{name} cannot take this", f"Give it {takes}.")
-    if statement.condition and name in (*OWN_SETTINGS, "switch", "opt_in"):
+    if statement.condition and (name in (*OWN_SETTINGS, "switch", "opt_in") or "unprompted" in statement.words):
         raise statement.at.error(f"%{name} cannot have a condition", "Remove the `if`.")
 
 
@@ -68,12 +73,13 @@ class Start:
     switches: tuple[str, ...] = ()
     cases: tuple[tuple[Condition, bool], ...] = ()
     opt_in: str = ""  # the key without which the model does not reason
+    only_unprompted: bool = False  # `inside` does not hold after a bare header
 
     @classmethod
     def of(cls, statements: Iterable[Statement]) -> Start:
         start = cls()
         for statement in statements:
-            inside = statement.words == ("inside",)
+            inside = "inside" in statement.words
             if statement.name == "switch":
                 start = replace(start, switches=statement.words)
             elif statement.name == "opt_in":
@@ -81,7 +87,7 @@ class Start:
             elif statement.name == "starts" and statement.condition:
                 start = replace(start, cases=((statement.condition, inside), *start.cases))
             elif statement.name == "starts":
-                start = replace(start, inside=inside, cases=())
+                start = replace(start, inside=inside, cases=(), only_unprompted="unprompted" in statement.words)
         return start
 
     def switched(self, kwargs: Mapping[str, Any]) -> bool | None:

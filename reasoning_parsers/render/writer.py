@@ -41,14 +41,24 @@ class TurnWriter:
             self._close(answer, ends_turn=False)
             in_answer = False
         self._write_reasoning()
-        if answer and self._content and not in_answer:
+        holds_calls = bool(self._calls) and "calls_in_answer" in format.writes
+        has_answer = in_answer or bool(self._content) or holds_calls or self._leaves_reasoning_open
+        if answer and has_answer and not in_answer:
             self._open(answer)
         self._write_content()
-        if answer and (self._content or in_answer):
+        if answer and has_answer and not holds_calls:
             self._close(answer, ends_turn=not self._calls)
         if format.calls and self._calls:
             self._write_calls(format.calls)
+        if answer and holds_calls:
+            self._close(answer, ends_turn=True)
         return self._text
+
+    @property
+    def _leaves_reasoning_open(self) -> bool:
+        """Whether no call follows a block that has no closer, so that only an answer can end it."""
+        thought = self._start.thought or (default_thought(self._format) if self._reasoning else None)
+        return thought is not None and thought.closer is None and not self._calls
 
     def _write_reasoning(self) -> None:
         is_open = self._start.thought is not None

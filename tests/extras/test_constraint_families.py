@@ -10,6 +10,7 @@ import pytest
 from toy_tokenizers import byte_level, encode, with_markers
 
 from reasoning_parsers import InvalidRequestError, Parser, registry
+from reasoning_parsers.engine.compile.reasoning import block_ends
 from reasoning_parsers.grammar.alternatives import markers
 from reasoning_parsers.grammar.expressions import written
 from reasoning_parsers.grammar.files import built_in_files, format_of
@@ -95,7 +96,7 @@ class Rig:
     @staticmethod
     def prompt(family):
         format = format_of(FAMILIES[family], {})
-        return written(format.thoughts[0].closer) if format.start.inside else None
+        return written(block_ends(format, format.thoughts[0]).markers[0]) if format.start.inside else None
 
     def accepts(self, text):
         ids = [*encode(self.tokenizer, text), self.eos]

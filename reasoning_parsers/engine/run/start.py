@@ -95,7 +95,8 @@ def open_stream(
     """A stream that has read the `tail` of the prompt. Where there is none, the switch and the default decide."""
     stream = kind(machine, tools, trims=trims)
     fields = stream.fields
-    inside = machine.format.start.inside
+    start = machine.format.start
+    inside = start.inside and (tail is None or not start.only_unprompted)
     if tail:
         stream.scan_prompt(tail)
         if (
