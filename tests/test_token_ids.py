@@ -41,6 +41,7 @@ def test_any_detokenizer_gives_the_result_of_the_text(grammar):
         got = streamed(parser, detokenize(tokenizer, ids, step, skip_special, lag))
         assert (essence(got), got.spans) == (essence(want), want.spans)
         assert essence(parser.parse(tokenizer.decode(ids, skip_special), ids)) == essence(want)
+        assert essence(parser.parse_ids(ids)) == essence(want)
 
     check()
 
