@@ -31,6 +31,8 @@ EXCLUDED = {
     "types/no-schema": NO_TOOLS,
     "hermes-schemas-unknown": NO_TOOLS,
     "types/responses-form": TOOL_FORM,
+    "tools/mcp-form": TOOL_FORM,
+    "responses-namespace-schema": TOOL_FORM,
     "types/anthropic-form": TOOL_FORM,
     "names/alias/tool/Granite_20B_FC": "SGLang matches a tool parser's name exactly, and we list them in lower case",
 }
