@@ -65,7 +65,7 @@ def test_what_sglang_reads_from_a_reasoning_detector():
         # Our grammar has a second pair of markers, which a prompt may open.
         "other closers": {"mistral"},
         # We give the family's own opener, and only where it is one token that ends reasoning in our grammar.
-        "call's opener": {"deepseek-v3", "hunyuan", "k2_horizon", "kimi_k3", "minimax", "poolside_v1", "step5"},
+        "call's opener": {"deepseek-v3", "dots", "hunyuan", "k2_horizon", "kimi_k3", "minimax", "poolside_v1", "step5"},
         # SGLang's frame lets the model write other messages first, which we would add to the content.
         "frames answers": {"inkling", "muse"},
     }
