@@ -103,6 +103,7 @@ def at_the_header(*labels, own=True):
 PARTICULAR = {
     # Their templates close reasoning in the prompt where it is off. After a bare header the model may still reason.
     ("reasoning", "deepseek_v3"): at_the_header("default"),
+    ("reasoning", "hy_v3"): at_the_header(*SWITCHES),
     ("reasoning", "poolside_v1"): at_the_header("default"),
     # vLLM's never wait for reasoning, since their own grammars cover the whole turn. Ours does so by the same means.
     ("reasoning", "openai_gptoss"): at_the_header(*SWITCHES),

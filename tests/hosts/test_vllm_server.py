@@ -43,7 +43,7 @@ def server(tmp_path_factory):
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
     command = [sys.executable, Path(__file__).with_name("vllm_scripted.py"), "serve", MODEL]
-    command += ["--host", "127.0.0.1", "--port", str(port), "--max-model-len", "4096"]
+    command += ["--host", "127.0.0.1", "--port", str(port), "--disable-log-stats", "--max-model-len", "4096"]
     command += ["--reasoning-parser", "rp_qwen3", "--tool-call-parser", "rp_hermes", "--enable-auto-tool-choice"]
     env = {**os.environ, **ENVIRONMENT, "LAST_REQUEST": str(last_request), "REASONING_PARSERS_CAPTURE": str(capture)}
     direct = openai.DefaultHttpxClient(trust_env=False)
