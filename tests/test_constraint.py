@@ -131,8 +131,8 @@ def test_a_parser_with_no_tool_half_is_refused():
         ("hermes", {"$ref": "other.json"}, "must point into the schema"),
         ("hermes", {"enum": []}, "empty list"),
         ("glm47", {"type": "string", "not": {"const": "a"}}, "`not`"),
-        ("glm47", {"type": "string", "format": "colour"}, "colour"),
-        ("glm47", {"type": "string", "pattern": "<.*"}, "may begin markup"),
+        ("glm47", {"type": "string", "format": "hostname"}, "hostname"),
+        ("glm47", {"type": "string", "pattern": "^<{500}$"}, "may begin markup"),
         ("glm47", {"type": "string", "pattern": "(?=a)b"}, r"`\(\?`"),
         ("glm47", {"type": "string", "pattern": "[z-a]"}, "z-a"),
         ("glm47", {"type": "string", "pattern": r"[\p{L}]"}, r"`\\p`"),
@@ -147,6 +147,49 @@ def test_a_parser_with_no_tool_half_is_refused():
 def test_what_cannot_be_enforced_is_named(family, schema, cause):
     with pytest.raises(InvalidRequestError, match=f"the tool 'f'.*{cause}"):
         constraint(family, schema)
+
+
+def test_best_effort_lists_what_it_leaves_out_and_keeps_a_strict_tool_exact():
+    loose = {"name": "f", "parameters": {"properties": {"v": {"type": "array", "uniqueItems": True}}}}
+    strict = {"type": "function", "function": {**TOOLS[0], "name": "g", "strict": True}}
+    made = Parser("hermes", tools=[loose, strict]).tool_constraint("xgrammar", best_effort=True)
+    assert [(item.tool, item.keyword) for item in made.left_out] == [("f", "uniqueItems")]
+    alone = Parser("hermes", tools=[strict])
+    assert alone.tool_constraint("xgrammar", best_effort=True) == alone.tool_constraint("xgrammar")
+    with pytest.raises(InvalidRequestError, match=r"the tool 'f'.*uniqueItems"):
+        Parser("hermes", tools=[loose | {"strict": True}]).tool_constraint("xgrammar", best_effort=True)
+
+
+@pytest.mark.parametrize("family", ["hermes", "glm47"])
+@pytest.mark.parametrize(
+    ("schema", "keyword"),
+    [
+        ({"$ref": "other.json"}, "$ref"),
+        ({"$ref": "#/properties/v"}, "parameters"),
+        ({"enum": []}, "enum"),
+        ({"type": "string", "pattern": "("}, "pattern"),
+        ({"type": "string", "minLength": 3, "maxLength": 2}, "maxLength"),
+        ({"type": "array", "minItems": 2**31}, "minItems"),
+        ({"type": "object", "required": True}, "required"),
+    ],
+)
+def test_best_effort_leaves_out_a_broken_keyword(family, schema, keyword):
+    parser = Parser(family, tools=[{"name": "f", "parameters": {"properties": {"v": schema}}}])
+    assert parser.tool_constraint("xgrammar", best_effort=True).left_out == (("f", keyword),)
+
+
+@pytest.mark.parametrize(
+    ("schema", "keyword"),
+    [
+        ({"type": "array", "uniqueItems": True}, "uniqueItems"),
+        ({"type": "array", "maxItems": 1_000_000}, "maxItems"),
+        ({"type": "string", "pattern": "(?!a)"}, "pattern"),
+    ],
+)
+def test_what_llguidance_lacks_is_named_with_its_tool(schema, keyword):
+    parser = Parser("hermes", byte_level([]), [{"name": "f", "parameters": {"properties": {"v": schema}}}])
+    with pytest.raises(InvalidRequestError, match=f"the tool 'f'.*`{keyword}`"):
+        parser.tool_constraint("guidance")
 
 
 def test_a_name_or_key_that_a_format_cannot_hold_is_named():

@@ -6,4 +6,7 @@
 2. `tool_calls.py` walks the format's grammar and builds a tree of the nodes in `form.py`. It leaves one tool's holes
    to `calls.py`, which leaves values to `tagged.py` and `literals.py`, and they leave raw text to `strings.py`.
 3. `for_xgrammar.py` or `for_guidance.py` writes that tree in a back end's language.
+
+A tool is exact or relaxed. An exact one allows only values of its schema, and raises where it cannot. A relaxed one,
+from `best_effort`, allows all values of its schema, and notes in `Parameters.left_out` what it does not enforce.
 """

@@ -13,38 +13,25 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from ..schema.features import KEYWORDS, XGRAMMAR_GAPS
+from .. import limits
+from ..schema.features import BOUNDS, KEYWORDS, OF_TYPE, TYPED, XGRAMMAR_GAPS, check_for_guidance
+from ..schema.regexes import exactly, regex_text
+from ..schema.relaxing import relaxed
+from ..schema.rewriting import drop_idle_keywords, spell_strings_for_xgrammar
 from ..schema.subschemas import JsonSchema, inlined_size, resolve, subschemas
 from ..schema.types import Schema, named_types, standardize_type, type_names, type_of
 from .form import Json
 from .spec import Spec
 
-_OF_NUMBERS = {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"}
-_OF_TYPE = {
-    "string": {"minLength", "maxLength", "pattern", "format"},
-    "integer": _OF_NUMBERS,
-    "number": _OF_NUMBERS,
-    "array": {"items", "minItems", "maxItems", "prefixItems", "uniqueItems", "contains"},
-    "object": {"properties", "required", "additionalProperties", "minProperties", "maxProperties"},
-}
-_TYPED = set().union(*_OF_TYPE.values())
 _BRANCHING = ("$ref", "allOf", "anyOf", "oneOf")
 _MOST_OPTIONS = 64  # of the branches of one value
 # xgrammar's form cannot refer to itself or share a part, so what is deeper or larger than this is left as JSON.
 _MOST_DEPTH = 5
 _MOST_SUBSCHEMAS = 200
-
-_DATE = "[1-9][0-9]{3}-((0[1-9]|1[0-2])-(0[1-9]|1[0-9]|2[0-8])|(0[13-9]|1[0-2])-(29|30)|(0[13578]|1[02])-31)"
-_DATE = f"({_DATE}|[1-9][0-9](0[48]|[2468][048]|[13579][26])-02-29)"
-_TIME = r"([01][0-9]|2[0-3]):[0-5][0-9]:[0-5][0-9](\.[0-9]+)?(Z|[+-]([01][0-9]|2[0-3]):[0-5][0-9])"
-FORMAT_PATTERNS = {
-    "date": _DATE,
-    "time": _TIME,
-    "date-time": f"{_DATE}T{_TIME}",
-    "uuid": "[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}",
-    "email": r"[A-Za-z0-9_+-]+(\.[A-Za-z0-9_+-]+)*@[A-Za-z0-9]+([.-][A-Za-z0-9]+)*",
-    "uri": "[a-z][a-z0-9+.-]*:([A-Za-z0-9._~:/?@!$'()*+,;=-]|%[0-9A-F]{2})+",
-}
+# Keys in any order take room, in nodes of the tree: so much for one tool, and so much for all of a request's.
+_ROOM_OF_ONE = 3_000
+_ROOM_OF_ALL = 30_000
+_MOST_KEY_PATTERNS = 32  # llguidance compares each pair of them
 
 
 class Parameters:
@@ -52,21 +39,30 @@ class Parameters:
 
     Args:
         schema: The tool's parameters. They are not changed.
-        for_xgrammar: Whether xgrammar will enforce what is left as JSON.
+        for_xgrammar: Whether the back end is xgrammar, and not llguidance.
+        is_relaxed: Whether what cannot be enforced is put in `left_out`, and no value of the schema may be blocked.
+        tools: The number of tools in the constraint, among which its size is shared out.
     """
 
-    def __init__(self, schema: JsonSchema, *, for_xgrammar: bool) -> None:
-        Spec.of("json", schema).check()
+    def __init__(self, schema: JsonSchema, *, for_xgrammar: bool, is_relaxed: bool = False, tools: int = 1) -> None:
         self.schema = Schema(schema, schema)  # as the parser reads it
-        self.root = root = copy.deepcopy(schema or {"properties": {}})
-        self._for_xgrammar = for_xgrammar
-        nodes = subschemas(root)
-        for node in nodes:
+        self.for_xgrammar = for_xgrammar
+        self.is_relaxed = is_relaxed
+        self.left_out: set[str] = set()
+        self.room = min(_ROOM_OF_ONE, _ROOM_OF_ALL // tools)
+        schema = schema or {"properties": {}, "additionalProperties": False}
+        if is_relaxed:
+            # A definition may be written several times, so the counts that are kept stay well under the limit.
+            most_items = limits.SCHEMA_COUNT if for_xgrammar else limits.SCHEMA_ITEMS // 10 // tools
+            schema = relaxed(schema, self.left_out, for_xgrammar=for_xgrammar, most_items=most_items)
+        Spec.of("json", schema).check()
+        self.root = root = copy.deepcopy(schema)
+        for node in subschemas(root):
             standardize_type(node)
+        drop_idle_keywords(root)
+        nodes = subschemas(root)
         self._definitions = _gather_definitions(root, nodes)
         _close_objects(root, nodes)
-        if for_xgrammar:
-            _spell_out_dates(nodes)
         if not root.keys() & _BRANCHING:
             root["type"] = "object"
         elif self.schema.types() != {"object"}:
@@ -74,10 +70,41 @@ class Parameters:
 
     def json(self, node: Any, barred: tuple[str, ...] = ()) -> Json:
         """The subschema `node`, left to the back end. The value's strings should hold no marker in `barred`."""
-        schema = self._standalone(node)
-        if self._for_xgrammar:  # a host gives xgrammar the tag unchecked
-            XGRAMMAR_GAPS.check(schema)
-        return Json(json.dumps(schema, ensure_ascii=False), barred)
+        schema = json.loads(json.dumps(self._standalone(node)))
+        parts = subschemas(schema)
+        if "$defs" in schema:
+            used = {part.get("$ref") for part in parts}
+            schema["$defs"] = {name: part for name, part in schema["$defs"].items() if f"#/$defs/{name}" in used}
+        has_keys = any(part.get("properties") for part in parts)
+        if self.is_relaxed:
+            for part in parts:
+                self._loosen(part, is_whole_value=part is schema)
+        if self.for_xgrammar:
+            spell_strings_for_xgrammar(schema)
+            XGRAMMAR_GAPS.check(schema)  # a host gives xgrammar the tag unchecked
+        else:
+            check_for_guidance(schema)
+            for part in parts:
+                if "oneOf" in part and "anyOf" not in part:  # they cannot overlap, which llguidance does not always see
+                    part["anyOf"] = part.pop("oneOf")
+        return Json(json.dumps(schema, ensure_ascii=False), barred, any_order=self.is_relaxed and has_keys)
+
+    def _loosen(self, part: JsonSchema, *, is_whole_value: bool) -> None:
+        """Makes the back end allow all values of one relaxed subschema, with their keys in any order."""
+        if self.for_xgrammar and part.get("type") == "number":  # within bounds, xgrammar allows only six decimals
+            for keyword in BOUNDS & part.keys():
+                self.left_out.add(keyword)
+                if not is_whole_value:  # `literals.py` allows longer numbers beside a whole value
+                    del part[keyword]
+        if part.pop("required", None):
+            self.left_out.add("required")
+        if self.for_xgrammar or not (declared := part.pop("properties", None)):
+            return
+        if len(declared) <= _MOST_KEY_PATTERNS:
+            part["patternProperties"] = {f"^{regex_text(exactly(key))}$": member for key, member in declared.items()}
+        else:
+            self.left_out.add("properties")
+            part["additionalProperties"] = True
 
     def can_spell_out(self, option: JsonSchema, depth: int) -> bool:
         """Whether `option`, inside `depth` lists and objects, is small enough to be written member by member."""
@@ -88,8 +115,11 @@ class Parameters:
         """The options that together allow what the subschema `node` does."""
         found = []
         for count, branch in enumerate(self._branches(node)):
+            if count >= _MOST_OPTIONS and self.is_relaxed:
+                self.left_out.add("anyOf")
+                return _option_per_type({"type": type_names(Schema(node, self._definitions).types())})
             if count >= _MOST_OPTIONS:
-                raise ValueError(f"over {_MOST_OPTIONS} branches of one value")
+                raise ValueError(f"`anyOf` or `oneOf` with over {_MOST_OPTIONS} branches of one value")
             if "const" in branch or "enum" in branch:
                 found += _option_per_value(branch)
             else:
@@ -124,6 +154,13 @@ class Parameters:
                 yield from self._branches(rest | branch)
 
 
+def any_arguments(*, for_xgrammar: bool) -> Parameters:
+    """What stands for a relaxed schema that cannot be used at all."""
+    parameters = Parameters({"type": "object"}, for_xgrammar=for_xgrammar, is_relaxed=True)
+    parameters.left_out.add("parameters")
+    return parameters
+
+
 def _gather_definitions(root: JsonSchema, nodes: list[JsonSchema]) -> JsonSchema:
     """Points every `$ref` into one new `$defs`, which is returned, and takes the old ones out of the root."""
     referring = [node for node in nodes if "$ref" in node]
@@ -147,16 +184,9 @@ def _close_objects(root: JsonSchema, nodes: list[JsonSchema]) -> None:
         root.setdefault("additionalProperties", False)
 
 
-def _spell_out_dates(nodes: list[JsonSchema]) -> None:
-    """xgrammar's own dates have 31 days in every month."""
-    for node in nodes:
-        if node.get("format") in ("date", "date-time") and "pattern" not in node:
-            node["pattern"] = f"^{FORMAT_PATTERNS[node.pop('format')]}$"
-
-
 def _can_merge(one: JsonSchema, other: JsonSchema) -> bool:
     """Whether the keywords of both, in one schema, mean what the two schemas mean together."""
-    if one.keys() & _OF_TYPE["object"] and other.keys() & _OF_TYPE["object"]:
+    if one.keys() & OF_TYPE["object"] and other.keys() & OF_TYPE["object"]:
         return False
     return all(one[keyword] == other[keyword] for keyword in one.keys() & other.keys())
 
@@ -173,25 +203,17 @@ def _option_per_value(branch: JsonSchema) -> list[JsonSchema]:
 def _option_per_type(branch: JsonSchema) -> list[JsonSchema]:
     options = []
     for name in type_names(named_types(branch.get("type"))):
-        of_other_types = _TYPED - _OF_TYPE.get(name, set())
+        of_other_types = TYPED - OF_TYPE.get(name, set())
         options.append({key: value for key, value in branch.items() if key not in of_other_types} | {"type": name})
     return options
 
 
 def is_unrestricted(option: JsonSchema) -> bool:
     """Whether `option` allows every value of its type."""
-    return option.keys() == {"type"}
+    return all(keyword == "type" or value in ({}, []) for keyword, value in option.items()) and "const" not in option
 
 
 def allow_only(option: JsonSchema, *keywords: str) -> None:
     """Raises where `option` has a keyword other than `type` and `keywords`."""
     if others := option.keys() - {"type", *keywords}:
         raise ValueError(f"`{min(others)}`")
-
-
-def bounds(option: JsonSchema, lower: str, upper: str) -> tuple[int, int | None]:
-    """The counts that `option` has under the keywords `lower` and `upper`, such as `minItems` and `maxItems`."""
-    least, most = option.get(lower, 0), option.get(upper)
-    if type(least) is int and least >= 0 and (most is None or (type(most) is int and most >= least)):
-        return least, most
-    raise ValueError(f"a `{lower}` and `{upper}` that no value fits")

@@ -6,12 +6,12 @@ been through `as_written`. What the format cannot hold is a `ValueError`.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ..engine.values.json_text import quoted
-from ..grammar.expressions import Record, Repeat, holes, written
+from ..grammar.expressions import Hole, Record, Repeat, holes, written
 from ..grammar.settings import Notation
-from .arguments import Parameters
+from .arguments import Parameters, any_arguments
 from .form import Data, Node, Run, either, row
 from .literals import LiteralConstraint
 from .tagged import ArgumentConstraint, word
@@ -35,10 +35,23 @@ class CallConstraint:
     parameters: Parameters
     markers: tuple[str, ...]
 
+    def with_any_arguments(self) -> CallConstraint:
+        """A relaxed tool whose schema is of no use at all. This one's `left_out` then says so."""
+        parameters = any_arguments(for_xgrammar=self.parameters.for_xgrammar)
+        self.parameters.left_out.clear()
+        self.parameters.left_out.update(parameters.left_out)
+        return replace(self, parameters=parameters)
+
     def keys(self) -> list[str]:
         """The keys that an argument may have, as far as the schema names them."""
         options = self.parameters.options(self.parameters.root)
         return [key for option in options for key in (*option.get("properties", ()), *option.get("required", ()))]
+
+    def part(self, expr: Hole | Record | Repeat) -> Node:
+        """What stands for a hole, a record or the loop over the arguments."""
+        if isinstance(expr, Hole):
+            return self.hole(expr.name)
+        return self.record(expr) if isinstance(expr, Record) else self.arguments(expr)
 
     def arguments(self, loop: Repeat) -> Node:
         """All arguments, for the grammar's `loop` over one argument."""
@@ -61,8 +74,9 @@ class CallConstraint:
     def hole(self, name: str) -> Node:
         """What stands in the hole called `name`, outside any record or argument."""
         match name:
-            case "ARGS" if self.notation.quote:
-                return LiteralConstraint(self.parameters, quote=self.notation.quote).value(self.parameters.root)
+            case "ARGS" if self.notation.quote or self.parameters.is_relaxed:
+                literals = LiteralConstraint(self.parameters, quote=self.notation.quote, is_arguments=True)
+                return literals.value(self.parameters.root)
             case "ARGS":
                 return self.parameters.json(self.parameters.root)
             case "ID":

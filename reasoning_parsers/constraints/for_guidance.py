@@ -12,7 +12,7 @@ import json
 import re
 from collections.abc import Mapping
 
-from .form import Data, Either, Json, Loop, Node, Run, tokens_and_text
+from .form import Data, Either, Json, LimitedText, Loop, Node, Run, tokens_and_text
 
 _ANY_STRING = '{"type": "string"}'
 _STRING_PATTERN = r'/"([^"\\\x00-\x1f]|\\["\\bfnrt]|\\u00[01][0-9a-f])*"/'
@@ -38,11 +38,13 @@ class _LarkWriter:
         if isinstance(node, str):
             return " ".join(map(_words, tokens_and_text(node, self._added)))
         if isinstance(node, Data):
-            return _words(node.text)
+            return _quote(node.text) if node.undivided else _words(node.text)
         if isinstance(node, Json):
             return self._json(node)
         if isinstance(node, Run):
             return self._run(node)
+        if isinstance(node, LimitedText):
+            return self._limited(node)
         if isinstance(node, Loop):
             return self._rule(f"({self.write(node.item)}){{{node.least},{node.most or ''}}}")
         if isinstance(node, Either):
@@ -61,19 +63,26 @@ class _LarkWriter:
         return self._rule("%json " + json.dumps({**json.loads(node.schema), "x-guidance": _SPACING}))
 
     def _run(self, node: Run) -> str:
-        """Text cannot end before a marker that it might begin, so its lexeme takes that marker in."""
-        after = tokens_and_text(node.then, self._added)
-        lead = ""
-        if after and isinstance(after[0], str):
-            lead, after = after[0], after[1:]
-        cut = min((lead.index(marker) + len(marker) for marker in node.barred if marker in lead), default=len(lead))
         parts = []
         if node.pattern:
             parts.append(_regex(node.pattern))
         if node.free:
             parts.append(_without("ANY", node.barred))
+        return self._text(parts, node)
+
+    def _limited(self, node: LimitedText) -> str:
+        length = _regex(f"(?s:.){{{node.least},{'' if node.most is None else node.most}}}")
+        return self._text([_without(f"{_regex(node.pattern)} & {length}", node.barred)], node)
+
+    def _text(self, parts: list[str], node: Run | LimitedText) -> str:
+        """Text cannot end before a marker that it might begin, so the lexeme of its `parts` takes that marker in."""
+        after = tokens_and_text(node.then, self._added)
+        lead = ""
+        if after and isinstance(after[0], str):
+            lead, after = after[0], after[1:]
+        cut = min((lead.index(marker) + len(marker) for marker in node.barred if marker in lead), default=len(lead))
         if cut:
-            parts.append(_quote(lead[:cut]))
+            parts = [*parts, _quote(lead[:cut])]
         lexeme = self._lexeme(" ".join(parts)) if parts else ""
         return " ".join([lexeme, *map(_words, [lead[cut:], *after])])
 

@@ -10,7 +10,8 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-from .form import Data, Either, Json, Loop, Node, Run, tokens_and_text
+from .automaton import FREE_TEXT
+from .form import Data, Either, Json, LimitedText, Loop, Node, Run, tokens_and_text
 
 _MOST_SPACES = 1  # in a row in JSON: free whitespace would let a model stall
 _LOOP_TYPES = {(0, 1): "optional", (0, None): "star", (1, None): "plus"}
@@ -34,6 +35,8 @@ def _write(node: Node | int, added: Mapping[str, int]) -> dict[str, Any]:
         return _json(node)
     if isinstance(node, Run):
         return _run(node, added)
+    if isinstance(node, LimitedText):
+        return _sequence([_limited(node, added), _write(node.then, added)])
     if isinstance(node, Loop):
         return {**_loop(node), "content": _write(node.item, added)}
     if isinstance(node, Either):
@@ -49,9 +52,10 @@ def _sequence(elements: list[dict[str, Any]]) -> dict[str, Any]:
 
 def _json(node: Json) -> dict[str, Any]:
     element = {"type": "json_schema", "json_schema": json.loads(node.schema), "max_whitespace_cnt": _MOST_SPACES}
-    # Given `excludes`, xgrammar drops `minLength` and `maxLength`.
-    if node.barred and 'Length"' not in node.schema:
+    if node.barred:
         element["excludes"] = list(node.barred)
+    if node.any_order:
+        element["any_order"] = True
     return element
 
 
@@ -60,12 +64,25 @@ def _run(node: Run, added: Mapping[str, int]) -> dict[str, Any]:
     if node.pattern:
         elements.append({"type": "regex", "pattern": node.pattern})
     if node.free:
-        # xgrammar loses its place where one token matches both by its id and as text.
-        tokens = [token for token in added if any(token in marker for marker in node.barred)]
-        elements.append({"type": "any_text", "excludes": sorted({*node.barred, *tokens})})
+        elements.append({"type": "any_text", "excludes": _excluded(node.barred, added)})
     if node.then:
         elements.append(_write(node.then, added))
     return _sequence(elements)
+
+
+def _limited(node: LimitedText, added: Mapping[str, int]) -> dict[str, Any]:
+    excluded = _excluded(node.barred, added)
+    if not node.rules:
+        return {"type": "any_text", "excludes": excluded, "max_chars": node.most}
+    budget = "" if node.most is None else f"[max_chars={node.most}]"
+    markers = "".join(json.dumps(marker, ensure_ascii=False) + "," for marker in excluded)
+    free_text = f"{FREE_TEXT} ::= TagDispatch(loop_after_dispatch=false, excludes=({markers}))"
+    return {"type": "grammar", "grammar": f"root ::= text\ntext{budget} ::= s0\n{node.rules}\n{free_text}"}
+
+
+def _excluded(barred: tuple[str, ...], added: Mapping[str, int]) -> list[str]:
+    """xgrammar loses its place where one token matches both by its id and as text, so a marker's tokens go too."""
+    return sorted({*barred, *(token for token in added if any(token in marker for marker in barred))})
 
 
 def _loop(node: Loop) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 A plain `str` is markup, in which added tokens are matched by id, and a tuple is a sequence.
 
 >>> row("<a>", "", row("<b>", optional(Data("x"))))
-('<a><b>', Loop(item=(Data(text='x'),), least=0, most=1))
+('<a><b>', Loop(item=(Data(text='x', undivided=False),), least=0, most=1))
 """
 
 from __future__ import annotations
@@ -18,9 +18,13 @@ _CLASS_ESCAPES = {"\n": r"\n", "\r": r"\r", "\t": r"\t"} | {character: "\\" + ch
 
 @dataclass(frozen=True)
 class Data:
-    """The `text` of a name, a key or a constant. No part of it is an added token."""
+    """The `text` of a name, a key or a constant. No part of it is an added token.
+
+    It is `undivided` where a longer word may stand in its place, which a lexer would prefer to a first part of it.
+    """
 
     text: str
+    undivided: bool = False
 
 
 @dataclass(frozen=True)
@@ -29,6 +33,7 @@ class Json:
 
     schema: str
     barred: tuple[str, ...] = ()
+    any_order: bool = False  # of its objects' keys
 
 
 @dataclass(frozen=True)
@@ -39,6 +44,21 @@ class Run:
     barred: tuple[str, ...] = ()
     free: bool = False
     then: str = ""
+
+
+@dataclass(frozen=True)
+class LimitedText:
+    """Text that fits the regex `pattern`, has `least` to `most` characters and holds nothing `barred`; and then markup.
+
+    llguidance intersects these. xgrammar gets them as the `rules` of `automaton.py`, which leave only `most` to it.
+    """
+
+    pattern: str
+    least: int
+    most: int | None
+    barred: tuple[str, ...]
+    then: str
+    rules: str = ""
 
 
 @dataclass(frozen=True)
@@ -57,7 +77,7 @@ class Either:
     options: tuple[Node, ...]
 
 
-Node = str | Data | Json | Run | Loop | Either | tuple["Node", ...]
+Node = str | Data | Json | Run | LimitedText | Loop | Either | tuple["Node", ...]
 
 
 def row(*items: Node) -> tuple[Node, ...]:
@@ -97,6 +117,14 @@ def listed(item: Node, separator: Node, least: int, most: int | None = None) -> 
         most_later = None if most is None else most - 1
         items = row(item, Loop(row(separator, item), max(0, least - 1), most_later))
     return items if least else optional(items)
+
+
+def size_of(node: Node) -> int:
+    """The number of nodes in the tree, as a back end gets them: a part that stands in it twice counts twice."""
+    if isinstance(node, Loop):
+        return 1 + size_of(node.item)
+    parts = node.options if isinstance(node, Either) else node if isinstance(node, tuple) else ()
+    return 1 + sum(map(size_of, parts))
 
 
 def none_of(characters: Iterable[str]) -> str:

@@ -12,14 +12,20 @@ from typing import Any
 from ..engine.values.json_text import quoted
 from ..render.input import read_arguments
 from ..render.spellings import notate
-from ..schema.subschemas import JsonSchema
-from .arguments import Parameters, allow_only, bounds, is_unrestricted
-from .form import Data, Node, Run, either, listed, row
-from .members import ANY_KEY, members
-from .strings import raw_string
+from ..schema.features import BOUNDS
+from ..schema.regexes import ANY_CHARACTER
+from ..schema.subschemas import JsonSchema, counts
+from .arguments import Parameters, allow_only, is_unrestricted
+from .form import Data, Node, Run, either, listed, row, size_of
+from .members import ANY_KEY, KEY_ALPHABET, members, undeclared_key
+from .strings import RawString
 
 _SINGLE_QUOTED = Run(r"""'([^'\\\n\r]|\\['"\\nrt])*'""")
 _BARE_KEY = re.compile(r"[\w.$-]+")
+_IN_JSON_STRING = ANY_CHARACTER.without([*'"\\', *map(chr, range(0x20))])
+_KEY_WITH_ESCAPE = r'[^"\\\x00-\x1f]*(?:\\(?:["\\bfnrt]|u00[01][0-9a-f])[^"\\\x00-\x1f]*)+'
+_LONG_NUMBER = Run(r"-?(?:0|[1-9][0-9]*)(?:\.[0-9]{7,}|(?:\.[0-9]+)?[eE][+-]?[0-9]+)")
+_SMALL_OBJECT = 200  # nodes, for which there is always room
 _ALL_VALUES: dict[str, list[Any]] = {"boolean": [True, False], "null": [None]}
 
 
@@ -33,6 +39,7 @@ class LiteralConstraint:
         barred: The markers that a JSON string should not hold.
         python: Whether the notation is Python's.
         quote: The marker on each side of a string, in brace notation.
+        is_arguments: Whether the value is all of a call's arguments, which are spelled out whatever their size.
     """
 
     parameters: Parameters
@@ -40,6 +47,7 @@ class LiteralConstraint:
     barred: tuple[str, ...] = ()
     python: bool = False
     quote: str = ""
+    is_arguments: bool = False
 
     def value(self, node: Any) -> Node:
         """A value that fits the subschema `node`."""
@@ -56,20 +64,53 @@ class LiteralConstraint:
             return self._string(option)
         if kind in _ALL_VALUES and is_unrestricted(option):
             return self._constants(_ALL_VALUES[kind])
-        if kind == "array" and self.parameters.can_spell_out(option, self.depth):
-            return self._array(option)
-        is_arguments_in_braces = bool(self.quote) and self.depth == 0
-        if kind == "object" and (is_arguments_in_braces or self.parameters.can_spell_out(option, self.depth)):
-            return row("{", members(option, self._member, self._spaced(",")), "}")
+        if kind in ("array", "object") and self._is_spelled_out(option):
+            return self._array(option) if kind == "array" else self._object(option)
+        if self.parameters.is_relaxed and self.parameters.for_xgrammar and kind == "number" and BOUNDS & option.keys():
+            return either([self.parameters.json(option), _LONG_NUMBER])  # xgrammar can bound only the short ones
         return self.parameters.json(option, self.barred)
+
+    def _is_spelled_out(self, option: JsonSchema) -> bool:
+        if self.parameters.is_relaxed and is_unrestricted(option) and not (self.python or self.quote):
+            return False
+        return self.is_arguments or self.parameters.can_spell_out(option, self.depth)
+
+    def _object(self, option: JsonSchema) -> Node:
+        def member(key: str | None, node: Any) -> Node:
+            if key is None:
+                return row(self._undeclared_key(option), self._spaced(":"), self._value_or_any_json(node))
+            spelled = key if self.quote and _BARE_KEY.fullmatch(key) else quoted(key)
+            return row(self._data(spelled), self._spaced(":"), self._inner().value(node))
+
+        inside = members(option, member, self._spaced(","), self.parameters)
+        is_too_large = self.parameters.is_relaxed and size_of(inside) > max(self.parameters.room, _SMALL_OBJECT)
+        if is_too_large and not self.is_arguments:
+            return self.parameters.json(option, self.barred)
+        return row("{", inside, "}")
+
+    def _undeclared_key(self, option: JsonSchema) -> Node:
+        declared = option.get("properties", {})
+        if not self.parameters.is_relaxed:
+            return ANY_KEY if self.quote else self.parameters.json({"type": "string"}, self.barred)
+        if self.quote:
+            return Run(undeclared_key(declared, KEY_ALPHABET))
+        if not declared:
+            return self.parameters.json({"type": "string"}, self.barred)
+        rare = [] if "" in declared else [Run('""')]
+        if all(quoted(key) == f'"{key}"' for key in declared):
+            rare.append(Run(f'"{_KEY_WITH_ESCAPE}"'))
+        return either([Run(f'"{undeclared_key(declared, _IN_JSON_STRING)}"'), *rare])
+
+    def _data(self, text: str) -> Data:
+        return Data(text, undivided=self.parameters.is_relaxed or text.startswith('"'))
 
     def _constants(self, values: list[Any]) -> Node:
         arguments = read_arguments({"values": values}) or {}
-        return either(Data(notate(value, python=self.python)) for value in arguments["values"])
+        return either(self._data(notate(value, python=self.python)) for value in arguments["values"])
 
     def _string(self, option: JsonSchema) -> Node:
         if self.quote:
-            return row(self.quote, raw_string(option, barred=(self.quote,), closer=self.quote))
+            return row(self.quote, RawString(self.parameters, (self.quote,), self.quote).value(option))
         if self.python and is_unrestricted(option):
             return either([self.parameters.json(option), _SINGLE_QUOTED])
         return self.parameters.json(option, self.barred)
@@ -79,14 +120,7 @@ class LiteralConstraint:
         if not isinstance(option.get("items", {}), dict):
             raise ValueError("`items` that is no object")
         item = self._value_or_any_json(option.get("items"))
-        return row("[", listed(item, self._spaced(","), *bounds(option, "minItems", "maxItems")), "]")
-
-    def _member(self, key: str | None, node: Any) -> Node:
-        if key is None:
-            any_key = ANY_KEY if self.quote else self.parameters.json({"type": "string"}, self.barred)
-            return row(any_key, self._spaced(":"), self._value_or_any_json(node))
-        spelled = key if self.quote and _BARE_KEY.fullmatch(key) else quoted(key)
-        return row(Data(spelled), self._spaced(":"), self._inner().value(node))
+        return row("[", listed(item, self._spaced(","), *counts(option, "minItems", "maxItems")), "]")
 
     def _value_or_any_json(self, node: Any) -> Node:
         """A schema that says nothing would be spelled out as lists within lists, down to the limit on depth."""
@@ -95,7 +129,9 @@ class LiteralConstraint:
         return self.parameters.json({})
 
     def _inner(self) -> LiteralConstraint:
-        return replace(self, depth=self.depth + 1)
+        return replace(self, depth=self.depth + 1, is_arguments=False)
 
-    def _spaced(self, punctuation: str) -> str:
+    def _spaced(self, punctuation: str) -> Node:
+        if self.parameters.is_relaxed and not self.quote:
+            return Run(punctuation + " ?")
         return punctuation if self.quote else punctuation + " "

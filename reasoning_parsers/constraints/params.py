@@ -111,7 +111,8 @@ def spec_of(params: StructuredOutputsParams) -> Spec:
         raise InvalidRequestError(f"A constraint takes exactly one of {kinds}, but this has {found}.")
     ((kind, value),) = given.items()
     with blaming(kind):
-        return Spec.of(kind, value.model_json_schema() if isinstance(value, type) else value)  # type: ignore[attr-defined]
+        spec = Spec.of(kind, value.model_json_schema() if isinstance(value, type) else value)  # type: ignore[attr-defined]
+    return spec._replace(is_derived=isinstance(params, ToolConstraint))
 
 
 @contextmanager

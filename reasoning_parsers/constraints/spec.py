@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from ..schema.subschemas import JsonSchema, check_schema
 
 MAX_BYTES = 1_000_000
+MAX_DERIVED_BYTES = 64_000_000  # xgrammar's tag repeats a format's markers for every argument of every tool
 MAX_DEPTH = 128
 
 
@@ -17,10 +19,12 @@ class Spec(NamedTuple):
     Args:
         kind: The field of `StructuredOutputsParams` that holds it.
         text: The regex or the grammar itself, and JSON for every other kind.
+        is_derived: Whether it was derived from tools, whose schemas were checked and rewritten one by one.
     """
 
     kind: str
     text: str
+    is_derived: bool = False
 
     @classmethod
     def of(cls, kind: str, value: Any) -> Spec:
@@ -34,8 +38,9 @@ class Spec(NamedTuple):
 
     def check(self) -> None:
         """Refuses a spec that is empty, malformed or past a limit."""
-        if len(self.text.encode()) > MAX_BYTES:
-            raise ValueError(f"it is larger than the limit of {MAX_BYTES:,} bytes")
+        most_bytes = MAX_DERIVED_BYTES if self.is_derived else MAX_BYTES
+        if len(self.text.encode()) > most_bytes:
+            raise ValueError(f"it is larger than the limit of {most_bytes:,} bytes")
         if not (self.text if self.kind == "regex" else self.text.strip()):
             raise ValueError("it cannot be empty")
         if self.kind == "choice" and self.text == "[]":
@@ -44,9 +49,19 @@ class Spec(NamedTuple):
             check_schema(schema)
 
     def schemas(self) -> list[JsonSchema]:
-        """The JSON Schemas in the spec."""
-        if self.kind in ("regex", "grammar", "choice"):
-            return []
+        """The JSON Schemas that the request has put in the spec."""
+        return self._read()[1]
+
+    def rewritten(self, change: Callable[[JsonSchema], None]) -> Spec:
+        """The spec after `change` has rewritten each of those schemas in place."""
+        document, schemas = self._read()
+        for schema in schemas:
+            change(schema)
+        return self._replace(text=json.dumps(document, ensure_ascii=False)) if schemas else self
+
+    def _read(self) -> tuple[Any, list[JsonSchema]]:
+        if self.is_derived or self.kind in ("regex", "grammar", "choice"):
+            return None, []
         try:
             document = json.loads(self.text, parse_constant=_refuse_constant)
         except json.JSONDecodeError as error:
@@ -56,7 +71,7 @@ class Spec(NamedTuple):
         if not isinstance(document, dict):
             raise ValueError("it must be a JSON object")
         _check_nesting(document)
-        return _schemas_in_tag(document) if self.kind == "structural_tag" else [document]
+        return document, _schemas_in_tag(document) if self.kind == "structural_tag" else [document]
 
 
 def _schemas_in_tag(tag: dict[str, Any]) -> list[JsonSchema]:

@@ -1,97 +1,139 @@
 """A string that is written as it is, with no escapes, up to a closer.
 
 Two things can go wrong with one: it can hold its closer, and it can read as a value of another type, as `12` does.
-
->>> raw_string({"type": "string", "maxLength": 3}, barred=("</v>",), closer="</v>").pattern
-'[^<]{0,3}'
 """
 
 from __future__ import annotations
 
+import contextlib
 import html
-import itertools
-import re
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from ..engine.values.json_text import quoted
 from ..engine.values.tagged import typed
-from ..schema.patterns import atom_matches, atoms_of, without_anchors
-from ..schema.subschemas import JsonSchema
+from ..schema.features import KEYWORDS
+from ..schema.regexes import (
+    ANY_CHARACTER,
+    Characters,
+    Regex,
+    Repetition,
+    escaping,
+    exactly,
+    leaves,
+    regex_text,
+    substituted,
+)
+from ..schema.strings import STRING_KEYWORDS, StringLimits
+from ..schema.subschemas import JsonSchema, Unenforceable
 from ..schema.types import STRING, Types, named_types
-from .arguments import FORMAT_PATTERNS, allow_only, bounds, is_unrestricted
-from .form import Data, Node, Run, none_of, row
+from .arguments import Parameters, allow_only, is_unrestricted
+from .automaton import TooManyStates, without_markers
+from .form import Data, LimitedText, Node, Run, none_of, row
 
 _FIRST_CHARACTERS = {"array": "[", "object": "{", "integer": "-0123456789", "number": "-0123456789"}
-_AS_NEGATED_CLASS = {".": r"[^\n\r]", r"\S": r"[^\s]", r"\D": r"[^\d]", r"\W": r"[^\w]"}
-_ASCII_RANGES = {r"\d": "0-9", r"\w": "A-Za-z0-9_"}  # they are ASCII in JSON Schema, and not in llguidance
+_ENTITIES = {"&": "&amp;", "<": "&lt;"}
 
 
-def raw_string(
-    option: JsonSchema,
-    *,
-    barred: tuple[str, ...],
-    closer: str,
-    read_as: Types = STRING,
-    siblings: Sequence[JsonSchema] = (),
-    has_entities: bool = False,
-) -> Node:
-    """A string and its closer.
+@dataclass(frozen=True)
+class RawString:
+    """Constrains the strings in one place of a call, each with its closer.
 
     Args:
-        option: The string's schema.
-        barred: The markers that it cannot hold.
+        parameters: The tool's schema.
+        barred: The markers that a string cannot hold, its own closer first.
         closer: The markup after it.
         read_as: The types among which the parser will choose when it reads the text.
         siblings: All options of this value. The text may read as another type only where any value of it is allowed.
         has_entities: Whether the parser decodes XML entities in it.
     """
-    if "const" in option:
-        text = option["const"]
-        spelled = html.escape(text, quote=False) if has_entities else text
-        if any(marker in spelled for marker in barred) or typed(text, read_as) != quoted(text):
-            raise ValueError(f"the value {text!r}, which would not read back as that string")
-        return row(Data(spelled), closer)
-    unsafe = {marker[0] for marker in barred}
-    if has_entities:
-        unsafe.add("&")
-    rivals = _restricted_types(read_as, siblings)
-    if is_unrestricted(option):
-        first = none_of(unsafe.union(*(_FIRST_CHARACTERS[name] for name in rivals))) if rivals else ""
-        return Run(first, barred, free=True, then=closer)
-    if rivals:
-        raise ValueError(f"a string with limits that may read as another type, {min(rivals)}")
-    return Run(_pattern(option, unsafe), barred, then=closer)
+
+    parameters: Parameters
+    barred: tuple[str, ...]
+    closer: str
+    read_as: Types = STRING
+    siblings: Sequence[JsonSchema] = ()
+    has_entities: bool = False
+
+    def value(self, option: JsonSchema) -> Node:
+        """A string that fits `option`."""
+        try:
+            return self._constant(option["const"]) if "const" in option else self._text(option)
+        except ValueError:
+            if not self.parameters.is_relaxed:
+                raise
+        self.parameters.left_out.update(["enum"] if "const" in option else option.keys() & KEYWORDS)
+        return self._text({"type": "string"})
+
+    def _constant(self, text: str) -> Node:
+        spelled = html.escape(text, quote=False) if self.has_entities else text
+        if any(marker in spelled for marker in self.barred) or typed(text, self.read_as) != quoted(text):
+            raise ValueError(f"the value {text!r} of an `enum` or a `const`, which would not read back as that string")
+        if all("const" in sibling for sibling in self.siblings):
+            return row(Data(spelled), self.closer)
+        return before_closer(spelled, self.barred, self.closer)
+
+    def _text(self, option: JsonSchema) -> Node:
+        rivals = self._restricted_types()
+        if is_unrestricted(option):
+            first = ""
+            if rivals and self.parameters.is_relaxed:  # a string may begin as a number does, so any number gets by
+                self.parameters.left_out.add("anyOf")
+            elif rivals:
+                first = none_of(self._initials().union(*(_FIRST_CHARACTERS[name] for name in rivals)))
+            return Run(first, self.barred, free=True, then=self.closer)
+        allow_only(option, *STRING_KEYWORDS)
+        if rivals or (self.parameters.is_relaxed and (self.has_entities or self.read_as & _FIRST_CHARACTERS.keys())):
+            keyword = min(option.keys() - {"type"})
+            raise ValueError(f"`{keyword}` of a string that may read as another type")
+        return self._limited(StringLimits.of(option))
+
+    def _restricted_types(self) -> Types:
+        """The types as which the text must not read, since not all of their values are allowed."""
+        unrestricted = [named_types(option["type"]) for option in self.siblings if is_unrestricted(option)]
+        return self.read_as.intersection(_FIRST_CHARACTERS).difference(*unrestricted)
+
+    def _initials(self) -> set[str]:
+        """The characters with which a marker or an entity begins."""
+        return {marker[0] for marker in self.barred} | ({"&"} if self.has_entities else set())
+
+    def _limited(self, string: StringLimits) -> Node:
+        if self.has_entities:  # an entity is one character of the value, so the lengths go into the regex
+            escapes = {initial: _ENTITIES.get(initial, f"&#{ord(initial)};") for initial in sorted(self._initials())}
+            return Run(regex_text(escaping(string.as_one_regex(), escapes)), self.barred, then=self.closer)
+        if not self.parameters.for_xgrammar:
+            return LimitedText(regex_text(string.pattern), string.least, string.most, self.barred, self.closer)
+        tree = string.as_one_regex()
+        if not any(initial in characters for characters in leaves(tree) for initial in self._initials()):
+            return Run(regex_text(tree), self.barred, then=self.closer)
+        return self._for_xgrammar(tree)
+
+    def _for_xgrammar(self, tree: Regex) -> Node:
+        """Text in which a marker could begin. The longer its regex, the less of the markers can be followed."""
+        most = None
+        if isinstance(tree, Repetition) and isinstance(tree.item, Characters):  # it can end wherever `most` falls
+            most, tree = tree.most, Repetition(tree.item, tree.least)
+        if tree == Repetition(ANY_CHARACTER):
+            return LimitedText("", 0, most, self.barred, self.closer)
+        attempts = [self.barred, self.barred[:1]]
+        if not self.parameters.is_relaxed:  # this one blocks some values, as `</` does those with any closing tag
+            attempts.append((self.barred[0][:2],))
+        for markers in attempts:
+            with contextlib.suppress(TooManyStates):
+                return LimitedText("", 0, most, self.barred, self.closer, without_markers(tree, markers))
+        if self.parameters.is_relaxed:
+            raise TooManyStates
+        if isinstance(tree, Repetition) and most is not None:
+            tree = Repetition(tree.item, tree.least, most)
+        return Run(regex_text(substituted(tree, self._without_initials)), self.barred, then=self.closer)
+
+    def _without_initials(self, characters: Characters) -> Characters:
+        narrowed = characters.without(self._initials())
+        if not narrowed.ranges:
+            raise Unenforceable(f"a long `pattern` in which {regex_text(characters)} may begin markup")
+        return narrowed
 
 
-def _restricted_types(types: Types, options: Sequence[JsonSchema]) -> Types:
-    """The types as which a string's text must not read, since not all of their values are allowed."""
-    unrestricted = [named_types(option["type"]) for option in options if is_unrestricted(option)]
-    return types.intersection(_FIRST_CHARACTERS).difference(*unrestricted)
-
-
-def _pattern(option: JsonSchema, unsafe: set[str]) -> str:
-    """What a string with limits must match. xgrammar cannot bar a marker from a regex, so its first character goes."""
-    if option.keys() <= {"type", "minLength", "maxLength"}:
-        least, most = bounds(option, "minLength", "maxLength")
-        return f"{none_of(unsafe)}{{{least},{'' if most is None else most}}}"
-    allow_only(option, "pattern" if "pattern" in option else "format")
-    pattern = option["pattern"] if "pattern" in option else FORMAT_PATTERNS.get(option["format"])
-    if pattern is None:
-        raise ValueError(f"the `format` {option['format']!r}")
-    atoms = atoms_of(without_anchors(pattern))
-    if ("(", "?") in itertools.pairwise(atoms):
-        raise ValueError(f"`(?` in the `pattern` {pattern!r}")
-    return "(" + "".join(_narrowed(atom, unsafe, pattern) for atom in atoms) + ")"
-
-
-def _narrowed(atom: str, unsafe: set[str], pattern: str) -> str:
-    """One atom of the pattern, such that it matches no unsafe character."""
-    atom = _AS_NEGATED_CLASS.get(atom, atom)
-    if atom.startswith("[^"):
-        return none_of(unsafe).removesuffix("]") + re.sub("^-", r"\\-", atom.removeprefix("[^"))
-    if atom in _ASCII_RANGES:
-        atom = f"[{atom}]"
-    is_class_or_escape = len(atom) > 1 and atom != "(?:"
-    if atom in unsafe or (is_class_or_escape and atom_matches(atom, unsafe)):
-        raise ValueError(f"the `pattern` {pattern!r}, in which {atom} may begin markup")
-    return re.sub(r"\\.", lambda escape: _ASCII_RANGES.get(escape[0], escape[0]), atom)
+def before_closer(text: str, barred: tuple[str, ...], closer: str) -> Node:
+    """A constant and its closer, where a string may stand instead. A lexer must not take the constant for its start."""
+    return Run(regex_text(exactly(text)), barred, then=closer)

@@ -14,18 +14,18 @@ from typing import Any, NamedTuple
 
 from ..grammar.expressions import VALUES, Choice, Element, Expr, Hole, Repeat, Text, holes, written
 from ..grammar.settings import Notation
-from ..schema.subschemas import JsonSchema
+from ..schema.subschemas import JsonSchema, counts
 from ..schema.types import STRING, Schema
-from .arguments import Parameters, allow_only, bounds
-from .form import Data, Node, Run, either, listed, row
+from .arguments import Parameters, allow_only, is_unrestricted
+from .form import Data, Either, Node, Run, either, listed, row
 from .literals import LiteralConstraint
-from .members import ANY_KEY, members
-from .strings import raw_string
+from .members import ANY_KEY, KEY_ALPHABET, NAME_ALPHABET, members, undeclared_key
+from .strings import RawString, before_closer
 
 _QUOTE_ENTITIES = ("&quot;", "&#")  # once decoded, they could undo JSON's quoting
 
 
-def word(notation: Notation, hole: str, text: str) -> Node:
+def word(notation: Notation, hole: str, text: str) -> Data:
     """`text` as `notation` writes it in `hole`, which is NAME or KEY."""
     if hole in notation.entities:
         text = text.replace("&", "&amp;").replace('"', "&quot;")
@@ -61,6 +61,7 @@ class ArgumentConstraint:
         parameters: The tool's schema.
         markers: The markers of the format's calls. In a value, one of them could read as a slip (rule 30).
         depth: How many elements are open around the argument.
+        any_key: What stands for a key that the object does not declare.
     """
 
     expr: Expr
@@ -68,17 +69,22 @@ class ArgumentConstraint:
     parameters: Parameters
     markers: tuple[str, ...]
     depth: int = 0
+    any_key: Run = ANY_KEY
 
     def members(self, option: JsonSchema, schema: Schema, separator: str) -> Node:
         """The arguments of the object `option`, which the parser reads as `schema`, with `separator` between them."""
+        inside = self
+        if self.parameters.is_relaxed:
+            alphabet = NAME_ALPHABET if "PYTHON" in holes(self.expr) else KEY_ALPHABET
+            inside = replace(self, any_key=Run(undeclared_key(option.get("properties", {}), alphabet)))
 
         def member(key: str | None, node: Any) -> Node:
-            return self._argument(key, node, schema.undeclared_member() if key is None else schema.member(key))
+            return inside._argument(key, node, schema.undeclared_member() if key is None else schema.member(key))
 
-        return members(option, member, separator)
+        return members(option, member, separator, self.parameters)
 
     def _argument(self, key: str | None, node: Any, schema: Schema) -> Node:
-        if key is None and isinstance(self.expr, Element):
+        if key is None and isinstance(self.expr, Element) and not self.parameters.is_relaxed:
             raise ValueError("keys that are not declared, which each closer would have to repeat")
         spellings = _spellings(self.expr)
         try:
@@ -90,7 +96,7 @@ class ArgumentConstraint:
             usable = _first_without("STRING", spellings)
             return either(self._literal(spelling, key, min(schema.types()), node) for spelling in usable)
         found = []
-        for option in options:
+        for option in self._not_covered(options, spellings):
             for spelling in self._spellings_for(option, spellings):
                 if option["type"] == "string" and spelling.hole != "PYTHON":
                     found.append(self._string(spelling, key, option, options, schema))
@@ -98,8 +104,16 @@ class ArgumentConstraint:
                     frame = self._frame(spelling, key, option["type"])
                     found.append(row(frame.before, children, frame.after))
                 else:
-                    found.append(self._literal(spelling, key, option["type"], option))
+                    found.append(self._literal(spelling, key, option["type"], option, options))
         return either(found)
+
+    def _not_covered(self, options: list[JsonSchema], spellings: list[_ArgumentSpelling]) -> list[JsonSchema]:
+        """Where all types have one spelling, a relaxed string with no limits allows the text of every other option."""
+        is_alike = spellings[0].hole == "VALUE" and not any(spelling.states_type() for spelling in spellings)
+        is_text = is_alike and not isinstance(self.expr, Element)
+        if not (self.parameters.is_relaxed and is_text and {"type": "string"} in options):
+            return options
+        return [option for option in options if option["type"] == "string" and is_unrestricted(option)]
 
     def _spellings_for(self, option: JsonSchema, spellings: list[_ArgumentSpelling]) -> list[_ArgumentSpelling]:
         if option["type"] != "string":
@@ -115,8 +129,11 @@ class ArgumentConstraint:
         return [spelling for spelling in _spellings(self.expr) if spelling.hole == "STRING"][:1]
 
     def _frame(self, spelling: _ArgumentSpelling, key: str | None, kind: str) -> _Frame:
+        spelled: Node = self.any_key
+        if key is not None:
+            spelled = replace(word(self.notation, "KEY", key), undivided=self.parameters.is_relaxed)
         fills: dict[str, Node] = {
-            "KEY": ANY_KEY if key is None else word(self.notation, "KEY", key),
+            "KEY": spelled,
             "TYPE": "number" if kind == "integer" else kind,
         }
 
@@ -141,17 +158,19 @@ class ArgumentConstraint:
         schema: Schema,
     ) -> Node:
         frame = self._frame(spelling, key, "string")
-        text = raw_string(
-            option,
+        text = RawString(
+            self.parameters,
             barred=frame.barred,
             closer=str(frame.after[0]),
             read_as=STRING if spelling.states_type() else schema.types(),
             siblings=siblings,
             has_entities=spelling.hole in self.notation.entities,
         )
-        return row(frame.before, text, frame.after[1:])
+        return row(frame.before, text.value(option), frame.after[1:])
 
-    def _literal(self, spelling: _ArgumentSpelling, key: str | None, kind: str, node: Any) -> Node:
+    def _literal(
+        self, spelling: _ArgumentSpelling, key: str | None, kind: str, node: Any, siblings: Sequence[JsonSchema] = ()
+    ) -> Node:
         frame = self._frame(spelling, key, kind)
         if spelling.hole == "PYTHON":
             literals = LiteralConstraint(self.parameters, self.depth, python=True)
@@ -159,7 +178,14 @@ class ArgumentConstraint:
             literals = LiteralConstraint(self.parameters, self.depth, frame.barred + _QUOTE_ENTITIES)
         else:
             literals = LiteralConstraint(self.parameters, self.depth, frame.barred)
-        return row(frame.before, literals.value(node), frame.after)
+        value = literals.value(node)
+        ways = value.options if isinstance(value, Either) else (value,)
+        constants = [way.text for way in ways if isinstance(way, Data)]
+        may_be_text = any(other["type"] == "string" and "const" not in other for other in siblings)
+        if spelling.hole == "PYTHON" or not may_be_text or len(constants) < len(ways):
+            return row(frame.before, value, frame.after)
+        closed = either(before_closer(text, frame.barred, str(frame.after[0])) for text in constants)
+        return row(frame.before, closed, frame.after[1:])
 
     def _children(self, option: JsonSchema, schema: Schema) -> Node | None:
         """A list or an object as child elements. None where only JSON text is sure to read back."""
@@ -173,7 +199,7 @@ class ArgumentConstraint:
             if option["type"] == "array":
                 allow_only(option, "items", "minItems", "maxItems")
                 item = inner._argument(self.notation.item, option.get("items"), schema.item(0))
-                least, most = bounds(option, "minItems", "maxItems")
+                least, most = counts(option, "minItems", "maxItems")
                 return None if most == 0 else listed(item, "", least if may_be_empty else max(least, 1), most)
             if may_be_empty or option.get("required"):
                 return inner.members(option, schema, "")

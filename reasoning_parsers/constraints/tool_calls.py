@@ -26,13 +26,14 @@ from ..grammar.expressions import Call, Choice, Expr, Hole, Record, Repeat, Text
 from ..grammar.literals import opening_markers
 from ..render.input import InputCall
 from ..render.spellings import NoSpellingLeft, Speller
-from .arguments import Parameters
+from .arguments import Parameters, any_arguments
 from .calls import CallConstraint
 from .for_guidance import lark_grammar
 from .for_xgrammar import structural_tag
 from .form import Loop, Node, Run, either, none_of, optional, row
 from .params import LeftOut, ToolConstraint
 
+_SCHEMA_FAULTS = (ValueError, TypeError, AttributeError, RecursionError)  # a schema may hold anything anywhere
 _LAYOUT = r"[ \n]{0,4}"  # bounded, so that a model cannot stall
 
 
@@ -66,45 +67,48 @@ def tool_constraint(
     if backend == "guidance" or request.tokenizer is not None:  # llguidance matches an added token by its id alone
         added = {request.tokens.vocabulary.added[token]: token for token in request.tokens.markers}
     schemas = {key: schema for key, schema in request.tools.items() if mode != "none" and name in (None, key)}
-    left_out = []
-    for key in [key for key in schemas if key in relaxed]:
-        try:
-            alone = _call_constraints(request, calls, {key: schemas[key]}, for_xgrammar=True)
-            _ConstraintBuilder(request, calls, alone, mode, parallel=parallel).turn()
-        except InvalidRequestError:
-            schemas[key] = {"type": "object"}
-            left_out.append(LeftOut(key, "parameters"))
-    tools = _call_constraints(request, calls, schemas, for_xgrammar=backend == "xgrammar")
+    tools = _call_constraints(request, calls, schemas, relaxed, for_xgrammar=backend == "xgrammar")
     node = _ConstraintBuilder(request, calls, tools, mode, parallel=parallel).turn()
     if backend == "guidance":
         constraint = ToolConstraint(grammar=lark_grammar(node, added))
     else:
         constraint = ToolConstraint(structural_tag=json.dumps(structural_tag(node, added), ensure_ascii=False))
-    constraint._left_out = tuple(left_out)
+    constraint._left_out = tuple(
+        LeftOut(tool.name, keyword) for tool in tools for keyword in sorted(tool.parameters.left_out)
+    )
     return constraint
 
 
 @contextlib.contextmanager
 def _blaming(name: str) -> Iterator[None]:
-    """Words a failure as a fault of one tool, whose schema may hold anything anywhere."""
+    """Words a failure as a fault of one tool."""
     try:
         yield
-    except (ValueError, TypeError, AttributeError, RecursionError) as error:
+    except _SCHEMA_FAULTS as error:
         raise InvalidRequestError(f"cannot constrain the tool {name!r} in this format: {error}", "tools") from error
 
 
 def _call_constraints(
-    request: RequestFormat, calls: Expr, schemas: Mapping[str, Any], *, for_xgrammar: bool
+    request: RequestFormat, calls: Expr, schemas: Mapping[str, Any], relaxed: Collection[str], *, for_xgrammar: bool
 ) -> list[CallConstraint]:
     after_reasoning = replace(request, format=replace(request.format, thoughts=()), prompt=None, switched=None)
     call_markers = tuple(map(text_of, markers_in([request.format.calls or calls])))  # dialects included
+
+    def checked(name: str, parameters: Parameters) -> CallConstraint:
+        tool = CallConstraint(request.format.notation, name, parameters, call_markers)
+        _check_words(after_reasoning, calls, tool)
+        return tool
+
     tools = []
     for name, schema in schemas.items():
         with _blaming(name):
-            parameters = Parameters(schema, for_xgrammar=for_xgrammar)
-            tool = CallConstraint(request.format.notation, name, parameters, call_markers)
-            _check_words(after_reasoning, calls, tool)
-        tools.append(tool)
+            try:
+                terms = {"for_xgrammar": for_xgrammar, "is_relaxed": name in relaxed}
+                tools.append(checked(name, Parameters(schema, tools=len(schemas), **terms)))
+            except _SCHEMA_FAULTS:
+                if name not in relaxed:
+                    raise
+                tools.append(checked(name, any_arguments(for_xgrammar=for_xgrammar)))
     return tools
 
 
@@ -260,7 +264,7 @@ class _ConstraintBuilder:
         if isinstance(expr, Call) and len(tools) > 1:
             return _any_call([row(self._walk(expr, [tool], bare=bare)) for tool in tools])
         if isinstance(expr, Hole) and len(tools) > 1:
-            return either(tool.hole(expr.name) for tool in tools)
+            return either(_tool_part(expr, tool) for tool in tools)
         if isinstance(expr, Choice):
             first = next(item for item in expr.items if bare or not must_come_first(item))
             return self._walk(first, tools, bare=bare)
@@ -299,8 +303,9 @@ def _any_call(rows: list[tuple[Node, ...]]) -> Node:
 
 def _tool_part(expr: Hole | Record | Repeat, tool: CallConstraint) -> Node:
     with _blaming(tool.name):
-        if isinstance(expr, Hole):
-            return tool.hole(expr.name)
-        if isinstance(expr, Record):
-            return tool.record(expr)
-        return tool.arguments(expr)
+        try:
+            return tool.part(expr)
+        except _SCHEMA_FAULTS:
+            if not tool.parameters.is_relaxed:
+                raise
+            return tool.with_any_arguments().part(expr)

@@ -11,14 +11,16 @@ class, a group's opener or one character.
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterable
 
 import regex
 
 from .. import limits
-from .subschemas import unenforced
+from .subschemas import Unenforceable
 
 _ATOM = regex.compile(r"\(\?:|\\.|\[\^?(?:\\.|[^\]\\])*+\]|.", regex.DOTALL)
+_COUNT = regex.compile(r"(?<!\\[xuUpP])\{\s*(?:[0-9]*\s*,\s*)?([0-9]+)\s*,?\s*\}")
 _GROUP_OPENERS = ("(", "(?:")
 _GROUP_CLOSERS = (")",)
 _UNENFORCED_ESCAPES = {"\\" + letter for letter in "ABGHKNQRXZbhz"}
@@ -38,13 +40,31 @@ def atoms_of(pattern: str) -> list[str]:
 def atom_matches(atom: str, characters: Iterable[str]) -> bool:
     """Whether `atom`, which stands for one character, matches any of `characters`."""
     if escapes := _OPAQUE_ESCAPES.intersection(regex.findall(r"\\.", atom)):
-        raise unenforced(f"`{min(escapes)}` in a regex")
+        raise Unenforceable(f"`{min(escapes)}` in a regex")
     try:
         return regex.search(atom, "".join(characters), timeout=limits.SCHEMA_PATTERN_SECONDS) is not None
     except regex.error as error:
         raise ValueError(f"`{atom:.200}` in a regex: {error}") from None
     except TimeoutError:
         raise ValueError(_TOO_SLOW) from None
+
+
+def copies_in(pattern: str) -> int:
+    """How many copies of its parts the counts in `pattern` add, once they are written out. `(a{3}){2}` has five."""
+    totals, last = [0], 0  # for the whole regex and each open group, and for the part that a count would repeat
+    position = 0
+    for atom in atoms_of(pattern):
+        if atom in _GROUP_OPENERS:
+            totals.append(0)
+        elif atom in _GROUP_CLOSERS and len(totals) > 1:
+            last = totals.pop()
+            totals[-1] += last
+        elif atom == "{" and (count := _COUNT.match(pattern, position)):
+            totals[-1] = min(totals[-1] + (last + 1) * max(int(count[1][:12]) - 1, 0), sys.maxsize)
+        else:
+            last = 0
+        position += len(atom)
+    return sum(totals)
 
 
 def without_anchors(pattern: str) -> str:
@@ -54,7 +74,7 @@ def without_anchors(pattern: str) -> str:
     _check_anchor("$", atoms[::-1], _GROUP_CLOSERS, _GROUP_OPENERS)
     for atom in atoms:
         if atom in _UNENFORCED_ESCAPES:
-            raise unenforced(f"`{atom}` in a regex")
+            raise Unenforceable(f"`{atom}` in a regex")
     return "".join(atom for atom in atoms if atom not in ("^", "$"))
 
 
@@ -71,12 +91,12 @@ def _check_anchor(anchor: str, atoms: list[str], openers: tuple[str, ...], close
             at_edge = began_at_edge[-1]
         elif atom == anchor:
             if not at_edge:
-                raise unenforced(f"`{anchor}` inside a regex")
+                raise Unenforceable(f"`{anchor}` inside a regex")
             anchored_depth = depth
         else:
             at_edge = False
             if atom in closers and depth > 1:
                 if anchored_depth == depth and following in ("*", "+", "{"):  # the second round is not at the edge
-                    raise unenforced(f"`{anchor}` inside a regex")
+                    raise Unenforceable(f"`{anchor}` inside a regex")
                 began_at_edge.pop()
                 anchored_depth = min(anchored_depth, depth - 1)

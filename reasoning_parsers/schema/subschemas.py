@@ -14,6 +14,8 @@ from graphlib import CycleError, TopologicalSorter
 from typing import Any
 from urllib.parse import unquote
 
+from .. import limits
+
 JsonSchema = dict[str, Any]
 
 MAX_REFERENCES = 1_000
@@ -36,15 +38,34 @@ def check_schema(root: JsonSchema) -> None:
         for keyword in ("enum", *COMBINATORS):
             if keyword in schema and not (isinstance(schema[keyword], list) and schema[keyword]):
                 raise ValueError(f"`{keyword}` must be a list, and cannot be an empty list")
+        for keyword in ("minLength", "minItems", "minProperties"):
+            if isinstance(least := schema.get(keyword), int | float) and least > limits.SCHEMA_COUNT:
+                raise ValueError(f"`{keyword}` is over the limit of {limits.SCHEMA_COUNT:,}")
     if len({schema["$ref"] for schema in schemas if "$ref" in schema}) > MAX_REFERENCES:
         raise ValueError(f"it refers to more than the limit of {MAX_REFERENCES:,} definitions")
     if _inside_out(schemas, lambda schema: _children(schema, root, COMBINATORS)) is None:
         raise ValueError("a `$ref` leads back to itself with no object or array between")
 
 
-def unenforced(feature: str) -> ValueError:
-    """The error for a `feature` of a constraint, in words, that a back end would not hold the model to."""
-    return ValueError(f"this back end cannot enforce {feature}")
+class Unenforceable(ValueError):
+    """A `feature` of a constraint, in words, that a back end would not hold the model to."""
+
+    def __init__(self, feature: str) -> None:
+        super().__init__(feature)
+        self.feature = feature
+
+    def __str__(self) -> str:
+        return f"this back end cannot enforce {self.feature}"
+
+
+def counts(schema: JsonSchema, lower: str, upper: str) -> tuple[int, int | None]:
+    """The counts that one subschema has under the keywords `lower` and `upper`, such as `minItems` and `maxItems`."""
+    least, most = schema.get(lower, 0), schema.get(upper)
+    if type(least) is not int or least < 0 or not (most is None or (type(most) is int and most >= least)):
+        raise ValueError(f"a `{lower}` and `{upper}` that no value fits")
+    if least > limits.SCHEMA_COUNT:
+        raise ValueError(f"`{lower}` is over the limit of {limits.SCHEMA_COUNT:,}")
+    return least, most
 
 
 def subschemas(root: JsonSchema, *, with_definitions: bool = False) -> list[JsonSchema]:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
+import re
 from bisect import bisect_left
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
@@ -14,7 +16,8 @@ from llguidance.numpy import fill_next_token_bitmask_par
 from ..constraints.spec import Spec
 from ..engine.tokens.added import AddedTokenSplitter
 from ..engine.tokens.vocabulary import Vocabulary
-from ..schema.subschemas import unenforced
+from ..schema.features import check_item_counts
+from ..schema.subschemas import JsonSchema, Unenforceable
 from .backend import MAX_BLANKS, PARALLEL_FROM, THREADS, Backend
 from .matcher import Matcher, Tokens
 
@@ -111,7 +114,9 @@ class GuidanceBackend(Backend):
 
     def compile(self, spec: Spec) -> Callable[[], Matcher]:
         limits = LLParserLimits(verbose_errors=False)
-        start = LLMatcher(self._tokenizer, self._lark(spec) + _NO_FORCING, log_level=0, limits=limits)
+        lark = self._lark(spec)
+        check_item_counts(_objects_in_schemas(lark))
+        start = LLMatcher(self._tokenizer, lark + _NO_FORCING, log_level=0, limits=limits)
         probe = start.deep_copy()
         probe.compute_bitmask()  # Some faults show only in the first mask.
         if fault := probe.get_error() or "; ".join(start.get_grammar_warnings()):
@@ -147,7 +152,7 @@ class GuidanceBackend(Backend):
 
     def _tag_grammar(self, tag: dict[str, Any]) -> str:
         if "format" in tag:
-            raise unenforced("a structural tag's `format`: give `structures` and `triggers`")
+            raise Unenforceable("a structural tag's `format`: give `structures` and `triggers`")
         rules, names = [], []
         for index, structure in enumerate(tag["structures"]):
             begin = structure["begin"]
@@ -161,7 +166,7 @@ class GuidanceBackend(Backend):
                 opener, rest = f"trigger_{tag['triggers'].index(trigger)}", self._items(begin.removeprefix(trigger))
                 rules.append(f"{opener}[lazy]: TEXT {_quote(trigger)}")
             else:
-                raise unenforced(f"the trigger {trigger!r}, which has text before an added token")
+                raise Unenforceable(f"the trigger {trigger!r}, which has text before an added token")
             body = [opener, *rest, f"%json {json.dumps(structure['schema'])}", *self._items(structure["end"])]
             names.append(f"tag_{index}")
             rules.append(f"tag_{index}: {' '.join(body)}")
@@ -171,6 +176,16 @@ class GuidanceBackend(Backend):
         """`text` in Lark. llguidance matches an added token by its id alone."""
         ids = {spelling: token for token, spelling in self.vocabulary.added.items() if spelling in text}
         return [f"<[{ids[part]}]>" if part in ids else _quote(part) for part in AddedTokenSplitter(ids).split(text)]
+
+
+def _objects_in_schemas(lark: str) -> list[JsonSchema]:
+    """Every JSON object within a `%json` of the grammar, which is where each kind of constraint has its schemas."""
+    objects: list[JsonSchema] = []
+    decoder = json.JSONDecoder(object_hook=objects.append)
+    for directive in re.finditer(r"%json(?:\s|(?:#|//)[^\n]*\n)*(?=\{)", lark):
+        with contextlib.suppress(ValueError):  # it stands in a literal, or llguidance will say what is wrong
+            decoder.raw_decode(lark, directive.end())
+    return objects
 
 
 def _quote(text: str) -> str:

@@ -13,8 +13,8 @@ from outlines_core.json_schema import build_regex_from_schema
 
 from ..constraints.spec import Spec
 from ..schema.features import BOUNDS, Gaps
-from ..schema.patterns import atom_matches, atoms_of, without_anchors
-from ..schema.subschemas import JsonSchema, inlined_size, subschemas, unenforced
+from ..schema.patterns import atom_matches, atoms_of, copies_in, without_anchors
+from ..schema.subschemas import JsonSchema, Unenforceable, inlined_size, subschemas
 from ..schema.types import Schema
 from .backend import Backend
 from .matcher import Matcher, Tokens
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from .matcher import Masks
 
 MAX_INLINED = 10_000
+MAX_COPIES = 1_000  # each is a state, with a table that may be as large as the vocabulary
 
 
 class OutlinesMatcher(Matcher):
@@ -71,7 +72,10 @@ class OutlinesBackend(Backend):
         # Without the anchor the first alternative that matches wins, and `a|ab` never allows `ab`.
         # The library refuses an anchor that empty text reaches, so a token leads the way, and each matcher skips it.
         lead_text, lead = self._lead
-        index = outlines_core.Index(f"{lead_text}(?:{_ascii_digits(_regex(spec))})$", self._vocabulary)
+        regex = _regex(spec)
+        if spec.kind != "choice" and copies_in(regex) > MAX_COPIES:
+            raise ValueError(f"its counts and lengths, written out, make more than the limit of {MAX_COPIES:,} parts")
+        index = outlines_core.Index(f"{lead_text}(?:{_ascii_digits(regex)})$", self._vocabulary)
         tokens, window = self.tokens, max(32, self.max_drafts)
         return lambda: OutlinesMatcher(tokens, outlines_core.Guide(index, window), lead)
 
@@ -94,11 +98,11 @@ def _regex(spec: Spec) -> str:
     if spec.kind == "choice":
         return "|".join("".join(f"\\x{{{ord(char):x}}}" for char in choice) for choice in json.loads(spec.text))
     if spec.kind != "json":
-        raise unenforced(f"`{spec.kind}`")
+        raise Unenforceable(f"`{spec.kind}`")
     (schema,) = spec.schemas()
     size = inlined_size(schema)
     if size is None or size > MAX_INLINED:
-        raise unenforced(f"a recursive schema, or one of more than {MAX_INLINED:,} parts with each `$ref` written out")
+        raise Unenforceable(f"a recursive schema, or one of over {MAX_INLINED:,} parts with each `$ref` written out")
     _GAPS.check(schema)
     for part in subschemas(schema):
         if "pattern" in part:  # It is pasted between the quotes, where a bare `|` would split them.
@@ -114,13 +118,13 @@ def _ascii_digits(regex: str) -> str:
 def _check_subschema(schema: JsonSchema) -> None:
     for keyword, kind in (("properties", "object"), ("prefixItems", "array")):
         if keyword in schema and kind not in Schema(schema, None).types():  # The keyword would win over the type.
-            raise unenforced(f"`{keyword}` in a schema that allows no {kind}")
+            raise Unenforceable(f"`{keyword}` in a schema that allows no {kind}")
     # Names and patterns go between the quotes as they are, and so come out unescaped.
     if re.search(r'["\\\x00-\x1f]', "".join(schema.get("properties", ()))):
-        raise unenforced("a property name with a character that JSON escapes")
+        raise Unenforceable("a property name with a character that JSON escapes")
     for atom in atoms_of(schema.get("pattern", "")):
         if atom[0] in '."[\\' and atom_matches(atom, '"\\\n\t\x00'):
-            raise unenforced(f"a `pattern` whose `{atom}` matches a character that JSON escapes")
+            raise Unenforceable(f"a `pattern` whose `{atom}` matches a character that JSON escapes")
 
 
 _IGNORED = {*BOUNDS, "minProperties", "maxProperties", "patternProperties", "propertyNames"}

@@ -13,6 +13,7 @@ import xgrammar
 from ..constraints.spec import Spec
 from ..schema.features import XGRAMMAR_GAPS
 from ..schema.patterns import without_anchors
+from ..schema.rewriting import spell_strings_for_xgrammar
 from .backend import MAX_BLANKS, PARALLEL_FROM, THREADS, Backend
 from .matcher import Matcher, Tokens
 
@@ -46,6 +47,8 @@ class XgrammarBackend(Backend):
         self.pool = xgrammar.BatchGrammarMatcher(THREADS) if THREADS > 1 else None
 
     def compile(self, spec: Spec) -> Callable[[], Matcher]:
+        if spec.kind == "json" or (spec.schemas() and "format" not in json.loads(spec.text)):
+            spec = spec.rewritten(spell_strings_for_xgrammar)
         for schema in spec.schemas():
             XGRAMMAR_GAPS.check(schema)
         compiled, tokens = self._compile(spec), self.tokens
@@ -73,8 +76,7 @@ class XgrammarBackend(Backend):
             return compiler.compile_lark(spec.text) if is_lark else compiler.compile_grammar(spec.text)
         if spec.kind != "structural_tag":
             return compiler.compile_json_schema(spec.text, strict_mode=False, max_whitespace_cnt=MAX_BLANKS)
-        tag = json.loads(spec.text)
-        if "format" in tag:
+        if spec.is_derived or "format" in (tag := json.loads(spec.text)):
             return self._tag_compiler.compile_structural_tag(spec.text)
         items = [xgrammar.StructuralTagItem(**structure) for structure in tag["structures"]]
         return self._tag_compiler.compile_structural_tag(items, tag["triggers"])

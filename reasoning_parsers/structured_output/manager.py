@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
+import math
 import os
+import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from concurrent.futures import CancelledError, ThreadPoolExecutor
-from functools import lru_cache
+from concurrent.futures import CancelledError
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from ..constraints.params import blaming, spec_of
-from ..constraints.spec import Spec
 from ..engine.tokens.vocabulary import Vocabulary
 from ..errors import InvalidRequestError
 from ..legacy.thinking import GrammarReasoningParser
@@ -18,6 +18,7 @@ from ..manager import ReasoningParserManager
 from ..parser import Parser, request_format
 from ..selection import GrammarLike, select
 from .batch import batch_masks
+from .compiler import CompilePool
 from .gate import Gate, ReasonerGate
 from .grammar_gate import GrammarGate
 from .matcher import Matcher, Tokens
@@ -28,7 +29,6 @@ if TYPE_CHECKING:
     from .matcher import Masks
 
 NAMES = ("guidance", "xgrammar", "outlines")
-_COMPILERS = max(2, min(8, os.cpu_count() or 1) // 2)
 
 
 class StructuredOutputManager:
@@ -45,6 +45,8 @@ class StructuredOutputManager:
         tool_parser: The family whose call openers end reasoning. The default is the reasoning family's own.
         vocab_size: The width of the logits, where that is more than the tokenizer's size.
         eos_token_ids: Every end token. The default is the tokenizer's.
+        compile_timeout: The seconds after `grammar_init` at which a request whose constraint is not yet compiled
+            fails. None is no limit.
     """
 
     def __init__(
@@ -59,7 +61,10 @@ class StructuredOutputManager:
         tool_parser: GrammarLike | None = None,
         vocab_size: int | None = None,
         eos_token_ids: Iterable[int] | int | None = None,
+        compile_timeout: float | None = 30.0,
     ) -> None:
+        if compile_timeout is not None and not compile_timeout > 0:
+            raise ValueError(f"compile_timeout must be more than 0 seconds, or None, not {compile_timeout!r}.")
         if backend not in NAMES:
             raise ValueError(f"Unknown back end {backend!r}: choose one of {', '.join(NAMES)}.")
         if reasoning_parser is not None and not callable(reasoning_parser):
@@ -73,13 +78,18 @@ class StructuredOutputManager:
         if tokenizer is not None:
             tokens = _tokens(Vocabulary.of(tokenizer), vocab_size, eos_token_ids)
             self._backend = _backend_class(backend)(tokenizer, tokens, num_speculative_tokens)
-        self._compilers = compilers = ThreadPoolExecutor(_COMPILERS, "grammar-compile")
-        self._submit = lru_cache(max_num_seqs)(lambda backend, spec: compilers.submit(_compile, backend, spec))
+        self._compile_timeout = compile_timeout or math.inf
+        self._cache_size = max_num_seqs
+        self._compiles = CompilePool(self._backend, max_num_seqs) if self._backend else None
+        self._inherited: list[Any] = []
 
     def grammar_init(self, request: Request) -> None:
         """Start compiling the constraint of `request`. A fault in it comes out of `request.wait()`."""
         try:
-            request._compiled = self._submit(self._need_backend(), spec_of(request.params))
+            self._need_backend()
+            assert self._compiles
+            spec, deadline = spec_of(request.params), time.monotonic() + self._compile_timeout
+            request._await(self._compiles.submit(spec, deadline), spec.kind, deadline)
         except InvalidRequestError as error:
             request._fail(error)
 
@@ -132,14 +142,18 @@ class StructuredOutputManager:
 
     def clear_backend(self) -> None:
         """Cancel the compiles that wait, wait for those that run, and stop every pool."""
-        self._compilers.shutdown(cancel_futures=True)
-        self._submit.cache_clear()
-        if self._backend:
-            self._backend.pool = None
+        if self._compiles:
+            self._need_backend().pool = None
+            self._compiles.close()
 
     def _need_backend(self) -> Backend:
-        if self._backend is None:
+        if self._backend is None or self._compiles is None:
             raise InvalidRequestError("Structured output needs a tokenizer, and this manager has none.", "tokenizer")
+        if self._compiles.process != os.getpid():
+            # No thread outlives a fork. The parent's pools are kept, since dropping one would wait for its threads.
+            self._inherited += [self._compiles, self._backend.pool]
+            self._backend.pool = None
+            self._compiles = CompilePool(self._backend, self._cache_size)
         return self._backend
 
     def _start(self, request: Request, uncommitted: int = 0) -> Gate | None:
@@ -184,15 +198,6 @@ def _backend_class(name: str) -> type[Backend]:
             f'The {name} back end needs {error.name}: run `pip install ".[{name}]"` in a clone.'
         ) from error
     return found
-
-
-def _compile(backend: Backend, spec: Spec) -> Callable[[], Matcher]:
-    with blaming(spec.kind):
-        spec.check()  # The params' dicts and lists may have changed since they were checked.
-        try:
-            return backend.compile(spec)
-        except BaseException as error:  # A panic in Rust is no Exception. Nothing interrupts a pool's thread.
-            raise ValueError(f"it lacks the key {error}" if isinstance(error, KeyError) else error) from error
 
 
 def _tokens(vocabulary: Vocabulary, vocab_size: int | None, eos_token_ids: Iterable[int] | int | None) -> Tokens:

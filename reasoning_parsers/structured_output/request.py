@@ -2,13 +2,19 @@
 
 from __future__ import annotations
 
+import contextlib
+import math
+import os
+import time
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import Future
+from concurrent.futures import TimeoutError as FutureTimeoutError
 from copy import copy
 from typing import Any
 
 from ..constraints.params import StructuredOutputsParams
 from ..errors import InvalidRequestError
+from .compiler import too_late
 from .gate import Gate
 from .matcher import Matcher
 
@@ -47,12 +53,16 @@ class Request:
         self.reasoning_ended = reasoning_ended
         self.reasoning_parser_kwargs = reasoning_parser_kwargs
         self._compiled: Future[Callable[[], Matcher]] | None = None
+        self._kind = ""
+        self._deadline = math.inf
+        self._process = 0
         self._matcher: Matcher | None = None
         self._gate: Gate | None = None
 
     @property
     def ready(self) -> bool:
         """Whether `wait` would return, or raise this request's error, at once."""
+        self._give_up_if_late()
         return self._compiled is not None and self._compiled.done()
 
     @property
@@ -63,10 +73,14 @@ class Request:
     def wait(self, timeout: float | None = None) -> Matcher:
         """Block until the constraint is compiled, for at most `timeout` seconds.
 
-        A constraint that cannot be compiled raises `InvalidRequestError`.
+        A constraint that cannot be compiled, or not by the manager's `compile_timeout`, raises `InvalidRequestError`.
         """
         if self._compiled is None:
             raise RuntimeError(f"Request {self.request_id!r} has not been given to grammar_init.")
+        patience = math.inf if timeout is None else timeout
+        while not self.ready and (left := self._deadline - time.monotonic()) < patience:
+            with contextlib.suppress(FutureTimeoutError):
+                self._compiled.exception(left)
         if error := self._compiled.exception(timeout):
             raise copy(error) from error.__cause__  # Requests with equal specs share a compile, but no traceback.
         if self._matcher is None:
@@ -76,6 +90,17 @@ class Request:
     def append_output_token_ids(self, token_ids: Iterable[int] | int) -> None:
         """Record `token_ids`, one id or several, as output. Call it before the manager's `accept_tokens`."""
         self.output_token_ids += [token_ids] if isinstance(token_ids, int) else token_ids
+
+    def _await(self, compiled: Future[Callable[[], Matcher]], kind: str, deadline: float) -> None:
+        self._compiled, self._kind, self._deadline, self._process = compiled, kind, deadline, os.getpid()
+
+    def _give_up_if_late(self) -> None:
+        if self._compiled is None or self._compiled.done():
+            return
+        if self._process != os.getpid():
+            self._fail(InvalidRequestError("The constraint was still compiling when the process forked.", self._kind))
+        elif time.monotonic() >= self._deadline:
+            self._fail(too_late(self._kind))
 
     def _fail(self, error: Exception) -> None:
         self._compiled = Future()

@@ -82,14 +82,14 @@ def tokenizer_for(family, added):
 class Rig:
     """A constraint that is compiled once. Its turn starts where reasoning has ended."""
 
-    def __init__(self, family, backend, added, tools=TOOLS, choice="required", parallel=True):
+    def __init__(self, family, backend, added, tools=TOOLS, choice="required", parallel=True, best_effort=False):
         self.tokenizer = tokenizer = tokenizer_for(family, added)
         self.eos = tokenizer.token_to_id(EOS)
         self.format = format_of(FAMILIES[family], {})
         self.make = functools.partial(Parser, FAMILIES[family], tokenizer, prompt=self.prompt(family))
         self.parser = self.make(tools=tools, tool_choice=choice)
         self.manager = StructuredOutputManager(tokenizer, backend, eos_token_ids=self.eos)
-        self.request = Request("r", [], self.parser.tool_constraint(backend, parallel))
+        self.request = Request("r", [], self.parser.tool_constraint(backend, parallel, best_effort=best_effort))
         self.manager.grammar_init(self.request)
         self.matcher = self.request.wait()
 
