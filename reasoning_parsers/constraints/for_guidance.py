@@ -12,12 +12,14 @@ import json
 import re
 from collections.abc import Mapping
 
-from .form import Data, Either, Json, LimitedText, Loop, Node, Run, tokens_and_text
+from .form import CountedText, Data, Either, Json, LimitedText, Loop, Node, Run, tokens_and_text
 
 _ANY_STRING = '{"type": "string"}'
 _STRING_PATTERN = r'/"([^"\\\x00-\x1f]|\\["\\bfnrt]|\\u00[01][0-9a-f])*"/'
 # Free whitespace would let a model stall, and llguidance would take the layout after a value for a part of it.
 _SPACING = {"whitespace_flexible": False, "item_separator": ", ?", "key_separator": ": ?"}
+_ANY_CHARACTER = "(?s:.)"
+_LAZY = "lazy"  # begins the name of each lazy rule
 _REGEX_ESCAPES = {"/": r"\/", "\n": r"\n"}
 
 
@@ -25,7 +27,7 @@ def lark_grammar(node: Node, added: Mapping[str, int]) -> str:
     """The grammar for the tree `node`. `added` has the id of each added token that is to be matched by id."""
     writer = _LarkWriter(added)
     start = writer.write(node)
-    definitions = [f"{name}: {body}" for body, name in writer.names.items()]
+    definitions = [f"{name}{'[lazy]' if name.startswith(_LAZY) else ''}: {body}" for body, name in writer.names.items()]
     return "\n".join([f"start: {start}", "ANY: /(?s:.*)/", *definitions])
 
 
@@ -45,6 +47,8 @@ class _LarkWriter:
             return self._run(node)
         if isinstance(node, LimitedText):
             return self._limited(node)
+        if isinstance(node, CountedText):
+            return self._counted(node)
         if isinstance(node, Loop):
             return self._rule(f"({self.write(node.item)}){{{node.least},{node.most or ''}}}")
         if isinstance(node, Either):
@@ -71,10 +75,27 @@ class _LarkWriter:
         return self._text(parts, node)
 
     def _limited(self, node: LimitedText) -> str:
-        length = _regex(f"(?s:.){{{node.least},{'' if node.most is None else node.most}}}")
-        return self._text([_without(f"{_regex(node.pattern)} & {length}", node.barred)], node)
+        lexeme = _regex(node.pattern)
+        if node.least or node.most is not None:
+            lexeme += " & " + _repeated(_ANY_CHARACTER, node.least, node.most)
+        whole = Run("", (node.then.strip(),), then=node.then)  # only the start of the closer may be barred
+        return self._text([_without(lexeme, node.barred)], whole)
 
-    def _text(self, parts: list[str], node: Run | LimitedText) -> str:
+    def _counted(self, node: CountedText) -> str:
+        """A lazy lexeme ends at its first closer. To bar the closer from long text would use up llguidance's fuel."""
+        text = _repeated(node.character, node.least, node.most)
+        lead = tokens_and_text(node.then, self._added)[0]
+        if not (isinstance(lead, str) and node.closer in lead):  # an added token ends the text
+            return self._text([text], Run("", then=node.then))
+        through, _, rest = node.then.partition(node.closer)
+        lexeme = f"({text} {_quote(through + node.closer)})"
+        if node.least:
+            too_soon = _repeated(_ANY_CHARACTER, 0, node.least + len(through) - 1)
+            lexeme += f" & ~({too_soon} {_quote(node.closer)} ANY)"
+        name = self.names.setdefault(self._lexeme(lexeme), f"{_LAZY}{len(self.names)}")
+        return f"{name} {self.write(rest)}"
+
+    def _text(self, parts: list[str], node: Run) -> str:
         """Text cannot end before a marker that it might begin, so the lexeme of its `parts` takes that marker in."""
         after = tokens_and_text(node.then, self._added)
         lead = ""
@@ -101,6 +122,10 @@ def _quote(text: str) -> str:
 def _regex(pattern: str) -> str:
     escaped = re.sub(r"(?s)\\.|[/\n]", lambda found: _REGEX_ESCAPES.get(found[0], found[0]), pattern)
     return f"/{escaped}/"
+
+
+def _repeated(character: str, least: int, most: int | None) -> str:
+    return _regex(f"{character}{{{least},{'' if most is None else most}}}")
 
 
 def _without(lexeme: str, barred: tuple[str, ...]) -> str:

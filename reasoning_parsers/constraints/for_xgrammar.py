@@ -41,6 +41,7 @@ def _write(node: Node | int, added: Mapping[str, int]) -> dict[str, Any]:
         return {**_loop(node), "content": _write(node.item, added)}
     if isinstance(node, Either):
         return {"type": "or", "elements": [_write(option, added) for option in node.options]}
+    assert isinstance(node, tuple)
     return _sequence([_write(item, added) for item in node])
 
 

@@ -62,6 +62,17 @@ class LimitedText:
 
 
 @dataclass(frozen=True)
+class CountedText:
+    """For llguidance: `least` to `most` of the regex `character`, up to the first `closer`, which is in `then`."""
+
+    character: str
+    least: int
+    most: int | None
+    closer: str
+    then: str
+
+
+@dataclass(frozen=True)
 class Loop:
     """`item`, from `least` to `most` times. A `most` of None is no limit."""
 
@@ -77,7 +88,7 @@ class Either:
     options: tuple[Node, ...]
 
 
-Node = str | Data | Json | Run | LimitedText | Loop | Either | tuple["Node", ...]
+Node = str | Data | Json | Run | LimitedText | CountedText | Loop | Either | tuple["Node", ...]
 
 
 def row(*items: Node) -> tuple[Node, ...]:

@@ -126,6 +126,9 @@ class LiteralConstraint:
         """A schema that says nothing would be spelled out as lists within lists, down to the limit on depth."""
         if isinstance(node, dict) and node:
             return self._inner().value(node)
+        if self.parameters.is_relaxed and (self.python or self.quote):
+            scalars = self._inner().value({"type": ["string", "boolean", "null"]})
+            return either([scalars, self.parameters.json({})])
         return self.parameters.json({})
 
     def _inner(self) -> LiteralConstraint:

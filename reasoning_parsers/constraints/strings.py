@@ -28,8 +28,8 @@ from ..schema.strings import STRING_KEYWORDS, StringLimits
 from ..schema.subschemas import JsonSchema, Unenforceable
 from ..schema.types import STRING, Types, named_types
 from .arguments import Parameters, allow_only, is_unrestricted
-from .automaton import TooManyStates, without_markers
-from .form import Data, LimitedText, Node, Run, none_of, row
+from .automaton import MOST_STATES, TooManyStates, without_markers
+from .form import CountedText, Data, LimitedText, Node, Run, none_of, row
 
 _FIRST_CHARACTERS = {"array": "[", "object": "{", "integer": "-0123456789", "number": "-0123456789"}
 _ENTITIES = {"&": "&amp;", "<": "&lt;"}
@@ -101,30 +101,36 @@ class RawString:
         if self.has_entities:  # an entity is one character of the value, so the lengths go into the regex
             escapes = {initial: _ENTITIES.get(initial, f"&#{ord(initial)};") for initial in sorted(self._initials())}
             return Run(regex_text(escaping(string.as_one_regex(), escapes)), self.barred, then=self.closer)
-        if not self.parameters.for_xgrammar:
-            return LimitedText(regex_text(string.pattern), string.least, string.most, self.barred, self.closer)
+        if not any(initial in characters for characters in leaves(string.pattern) for initial in self._initials()):
+            if not self.parameters.for_xgrammar and max(string.least, string.most or 0) <= MOST_STATES:
+                return LimitedText(regex_text(string.pattern), string.least, string.most, self.barred, self.closer)
+            return Run(regex_text(string.as_one_regex()), self.barred, then=self.closer)
         tree = string.as_one_regex()
-        if not any(initial in characters for characters in leaves(tree) for initial in self._initials()):
-            return Run(regex_text(tree), self.barred, then=self.closer)
-        return self._for_xgrammar(tree)
+        if not (isinstance(tree, Repetition) and isinstance(tree.item, Characters)):
+            return self._avoiding_markers(tree) or self._narrowed(tree)
+        if not self.parameters.for_xgrammar and (tree.most is not None or tree.least > 1):
+            return CountedText(regex_text(tree.item), tree.least, tree.most, self.barred[0], self.closer)
+        if tree.item == ANY_CHARACTER and not tree.least:
+            return LimitedText("", 0, tree.most, self.barred, self.closer)
+        # Such text can end wherever `most` falls, so xgrammar may count it.
+        return self._avoiding_markers(Repetition(tree.item, tree.least), tree.most) or self._narrowed(tree)
 
-    def _for_xgrammar(self, tree: Regex) -> Node:
-        """Text in which a marker could begin. The longer its regex, the less of the markers can be followed."""
-        most = None
-        if isinstance(tree, Repetition) and isinstance(tree.item, Characters):  # it can end wherever `most` falls
-            most, tree = tree.most, Repetition(tree.item, tree.least)
-        if tree == Repetition(ANY_CHARACTER):
-            return LimitedText("", 0, most, self.barred, self.closer)
+    def _avoiding_markers(self, tree: Regex, most: int | None = None) -> Node | None:
+        """Text in which a marker could begin. The longer its regex, the less of the markers a back end can follow."""
         attempts = [self.barred, self.barred[:1]]
         if not self.parameters.is_relaxed:  # this one blocks some values, as `</` does those with any closing tag
             attempts.append((self.barred[0][:2],))
         for markers in attempts:
             with contextlib.suppress(TooManyStates):
-                return LimitedText("", 0, most, self.barred, self.closer, without_markers(tree, markers))
+                rules = without_markers(tree, markers)  # llguidance needs none, but has to search as many states
+                barred = self.barred if self.parameters.for_xgrammar else markers
+                return LimitedText(regex_text(tree), 0, most, barred, self.closer, rules)
+        return None
+
+    def _narrowed(self, tree: Regex) -> Node:
+        """The last resort: text without the first character of any marker."""
         if self.parameters.is_relaxed:
             raise TooManyStates
-        if isinstance(tree, Repetition) and most is not None:
-            tree = Repetition(tree.item, tree.least, most)
         return Run(regex_text(substituted(tree, self._without_initials)), self.barred, then=self.closer)
 
     def _without_initials(self, characters: Characters) -> Characters:

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from ..grammar.expressions import VALUES, Choice, Element, Expr, Hole, Repeat, Text, holes, written
+from ..grammar.expressions import VALUES, Choice, Element, Expr, Hole, Repeat, Splice, Text, holes, written
 from ..grammar.settings import Notation
 from ..schema.subschemas import JsonSchema, counts
 from ..schema.types import STRING, Schema
@@ -221,6 +221,8 @@ def _alternatives(expr: Expr) -> list[list[Expr]]:
     """Each way through an expression, as a row of literals and holes."""
     if isinstance(expr, Text | Hole):
         return [[expr]]
+    if isinstance(expr, Splice) and not holes(expr):  # one marker, of which no part alone is barred from a value
+        return [[Text(written(expr))]]
     if isinstance(expr, Choice):
         return [way for option in expr.items for way in _alternatives(option)]
     if isinstance(expr, Repeat) and not expr.written:

@@ -2,7 +2,8 @@
 
 The engine compiles each path through an expression, and matches each marker with one backtracking pattern. So
 `("a" KEY)? ("b" KEY)?` counts as four paths, and `("a"+ "b")+` is refused. So is a long row of loops
-that take the same text, such as `"<a>"+ "<a>"+ ...`, since each way to share it out is tried. The bounds are in `limits.py`.
+that take the same text, such as `"<a>"+ "<a>"+ ...`, since each way to share it out is tried.
+The bounds are in `limits.py`.
 """
 
 from __future__ import annotations

@@ -111,13 +111,14 @@ def test_what_is_not_listed_is_enforced(family, backend):
 EXACT = {
     "filled": (["if a < b", 'print("x")', "<", "</b>\n"], [""]),
     "brief": (["<" * 60, '"' * 60], ["", "a" * 61]),
+    "essay": (["a < b" * 20], ["a" * 99]),
     "link": (["https://", 'https://a/<b>"'], ["http://a", " https://"]),
     "digit": (["a\n7<"], ["a"]),
     "line": (['"<b>\\'], ["a;"]),
     "maybe": ([None, "a < b!"], ["a < b"]),
     "path": (["a/b"], []),
     "record": ([{"a b": 1}], [{"a": "x"}]),
-    "moment": (["2000-02-29T00:00:00Z"], ["1900-02-29T00:00:00Z"]),
+    "moment": (["2000-02-29T00:00:00Z"], ["2000-02-30T00:00:00Z"]),
 }
 
 
@@ -133,6 +134,14 @@ def test_exact_limits_block_no_valid_string(family, added, backend):
         if rig.accepts(rig.parser.render(message((name, {"v": value})))) != (value in good)
     ]
     assert wrong == []
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize(("family", "added"), [("qwen3_coder", False), ("deepseek_v32", True)])
+def test_a_walk_under_string_limits_gives_valid_values(family, added, backend):
+    properties = {key: FIELDS[key][0] for key in ("filled", "brief", "link")}
+    schemas = {"f": object_of(properties | {"long": TEXT | {"minLength": 3, "maxLength": 2083}}, ["long", *properties])}
+    assert all(Rig(family, backend, added, tools_of(schemas), parallel=False).check_walks(4, schemas))
 
 
 @pytest.mark.parametrize("best_effort", [False, True])
