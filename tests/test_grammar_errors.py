@@ -70,6 +70,8 @@ BAD = [
     ('end = "<e>" (§"a"?)+', "repeat with nothing in it", "not optional"),
     ('end = "<e>" §"\\n"*', "repeat with nothing in it", "not optional"),
     ('end = (§"a"+ "b")+ "c"', "holds another loop", "one loop"),
+    ('end = "<e>" §(' + '"<a>"+ ' * 8 + '"<b>")', "in more than 10,000 ways", "fewer loops"),
+    ('end = §("<a>" | "<a>" "<a>" | "<a><a><a>" | "<a><a>")+ "<b>"', "in more than 10,000 ways", "same literal"),
     ('w = WORD\nend = §"<$w$w$w>"', "at most two holes", "outside the quotes"),
     (CALL + "calls = §call*", "no marker at all", "required"),
     (CALL + 'calls = "<s>" (§call | ",")+', "only markers in it", "between them"),

@@ -4,7 +4,7 @@ Two automata run side by side. One is at a position of the regex, and the other 
 ends with. Each pair of their states is a rule, and a character that would complete a marker leads to none.
 
 >>> from reasoning_parsers.schema.regexes import read_pattern
->>> print(without_markers(read_pattern("^[ab]{2}$"), ["ab"]))
+>>> print(without_markers(read_pattern("^[ab]{2}$"), ("ab",)))
 s0 ::= [a] s1 | [b] s2
 s1 ::= [a] s3
 s2 ::= [a] s3 | [b] s4
@@ -14,7 +14,7 @@ s4 ::= ""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 from ..schema.regexes import (
@@ -92,7 +92,8 @@ class _Positions:
         return _Part(first, last, one.may_be_empty and other.may_be_empty)
 
 
-def without_markers(tree: Regex, markers: Sequence[str]) -> str:
+@lru_cache(256)  # tools repeat their limits, and each is asked for when it is chosen and when it is written
+def without_markers(tree: Regex, markers: tuple[str, ...], most_states: int = MOST_STATES) -> str:
     """The rules for the strings of `tree` that hold none of the `markers`. They start at `s0`, and use FREE_TEXT."""
     positions = _Positions(tree)
     prefixes = {marker[:length] for marker in markers for length in range(len(marker) + 1)}
@@ -114,7 +115,7 @@ def without_markers(tree: Regex, markers: Sequence[str]) -> str:
         if positions.is_free(position) and not begun:
             return FREE_TEXT
         if (position, begun) not in numbers:
-            if len(states) >= MOST_STATES:
+            if len(states) >= most_states:
                 raise TooManyStates
             numbers[position, begun] = len(states)
             states.append((position, begun))
@@ -127,7 +128,7 @@ def without_markers(tree: Regex, markers: Sequence[str]) -> str:
         for later in sorted(positions.follow[position]):
             characters = positions.characters[later]
             for letter, text in under_way.items():
-                if letter in characters and not text.endswith(tuple(markers)):
+                if letter in characters and not text.endswith(markers):
                     options.append(f"{bracketed(Characters.of(letter))} {rule_name(later, text)}")
             if (others := characters.without(under_way)).ranges:
                 options.append(f"{bracketed(others)} {rule_name(later, '')}")

@@ -12,6 +12,7 @@ import json
 import re
 from collections.abc import Mapping
 
+from ..schema.regexes import regex_text
 from .form import CountedText, Data, Either, Json, LimitedText, Loop, Node, Run, tokens_and_text
 
 _ANY_STRING = '{"type": "string"}'
@@ -75,11 +76,11 @@ class _LarkWriter:
         return self._text(parts, node)
 
     def _limited(self, node: LimitedText) -> str:
-        lexeme = _regex(node.pattern)
+        lexeme = _regex(regex_text(node.pattern))
         if node.least or node.most is not None:
             lexeme += " & " + _repeated(_ANY_CHARACTER, node.least, node.most)
         whole = Run("", (node.then.strip(),), then=node.then)  # only the start of the closer may be barred
-        return self._text([_without(lexeme, node.barred)], whole)
+        return self._text([_without(lexeme, node.followed)], whole)
 
     def _counted(self, node: CountedText) -> str:
         """A lazy lexeme ends at its first closer. To bar the closer from long text would use up llguidance's fuel."""

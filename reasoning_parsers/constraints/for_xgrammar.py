@@ -10,7 +10,8 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-from .automaton import FREE_TEXT
+from ..schema.regexes import ANY_TEXT
+from .automaton import FREE_TEXT, MOST_STATES, without_markers
 from .form import Data, Either, Json, LimitedText, Loop, Node, Run, tokens_and_text
 
 _MOST_SPACES = 1  # in a row in JSON: free whitespace would let a model stall
@@ -73,12 +74,14 @@ def _run(node: Run, added: Mapping[str, int]) -> dict[str, Any]:
 
 def _limited(node: LimitedText, added: Mapping[str, int]) -> dict[str, Any]:
     excluded = _excluded(node.barred, added)
-    if not node.rules:
+    if node.pattern == ANY_TEXT:
         return {"type": "any_text", "excludes": excluded, "max_chars": node.most}
+    tokens = [marker for marker in excluded if marker in added]  # they may take states that nobody has counted
+    rules = without_markers(node.pattern, (*node.followed, *tokens), most_states=4 * MOST_STATES)
     budget = "" if node.most is None else f"[max_chars={node.most}]"
     markers = "".join(json.dumps(marker, ensure_ascii=False) + "," for marker in excluded)
     free_text = f"{FREE_TEXT} ::= TagDispatch(loop_after_dispatch=false, excludes=({markers}))"
-    return {"type": "grammar", "grammar": f"root ::= text\ntext{budget} ::= s0\n{node.rules}\n{free_text}"}
+    return {"type": "grammar", "grammar": f"root ::= text\ntext{budget} ::= s0\n{rules}\n{free_text}"}
 
 
 def _excluded(barred: tuple[str, ...], added: Mapping[str, int]) -> list[str]:

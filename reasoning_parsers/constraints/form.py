@@ -12,6 +12,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from ..engine.tokens.added import AddedTokenSplitter
+from ..schema.regexes import Regex
 
 _CLASS_ESCAPES = {"\n": r"\n", "\r": r"\r", "\t": r"\t"} | {character: "\\" + character for character in "\\[]^-"}
 
@@ -48,17 +49,17 @@ class Run:
 
 @dataclass(frozen=True)
 class LimitedText:
-    """Text that fits the regex `pattern`, has `least` to `most` characters and holds nothing `barred`; and then markup.
+    """Text that fits `pattern`, has `least` to `most` characters and holds nothing `barred`; and the markup `then`.
 
-    llguidance intersects these. xgrammar gets them as the `rules` of `automaton.py`, which leave only `most` to it.
+    Where the pattern is long, a back end can bar only the few or short markers in `followed` from it.
     """
 
-    pattern: str
+    pattern: Regex
     least: int
     most: int | None
     barred: tuple[str, ...]
     then: str
-    rules: str = ""
+    followed: tuple[str, ...]
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,7 @@ from ..engine.values.tagged import typed
 from ..schema.features import KEYWORDS
 from ..schema.regexes import (
     ANY_CHARACTER,
+    ANY_TEXT,
     Characters,
     Regex,
     Repetition,
@@ -103,7 +104,7 @@ class RawString:
             return Run(regex_text(escaping(string.as_one_regex(), escapes)), self.barred, then=self.closer)
         if not any(initial in characters for characters in leaves(string.pattern) for initial in self._initials()):
             if not self.parameters.for_xgrammar and max(string.least, string.most or 0) <= MOST_STATES:
-                return LimitedText(regex_text(string.pattern), string.least, string.most, self.barred, self.closer)
+                return LimitedText(*string, self.barred, self.closer, followed=())
             return Run(regex_text(string.as_one_regex()), self.barred, then=self.closer)
         tree = string.as_one_regex()
         if not (isinstance(tree, Repetition) and isinstance(tree.item, Characters)):
@@ -111,7 +112,7 @@ class RawString:
         if not self.parameters.for_xgrammar and (tree.most is not None or tree.least > 1):
             return CountedText(regex_text(tree.item), tree.least, tree.most, self.barred[0], self.closer)
         if tree.item == ANY_CHARACTER and not tree.least:
-            return LimitedText("", 0, tree.most, self.barred, self.closer)
+            return LimitedText(ANY_TEXT, 0, tree.most, self.barred, self.closer, self.barred)
         # Such text can end wherever `most` falls, so xgrammar may count it.
         return self._avoiding_markers(Repetition(tree.item, tree.least), tree.most) or self._narrowed(tree)
 
@@ -122,9 +123,8 @@ class RawString:
             attempts.append((self.barred[0][:2],))
         for markers in attempts:
             with contextlib.suppress(TooManyStates):
-                rules = without_markers(tree, markers)  # llguidance needs none, but has to search as many states
-                barred = self.barred if self.parameters.for_xgrammar else markers
-                return LimitedText(regex_text(tree), 0, most, barred, self.closer, rules)
+                without_markers(tree, markers)  # llguidance needs no rules, but has to search as many states
+                return LimitedText(tree, 0, most, self.barred, self.closer, markers)
         return None
 
     def _narrowed(self, tree: Regex) -> Node:

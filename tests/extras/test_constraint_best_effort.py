@@ -137,11 +137,20 @@ def test_exact_limits_block_no_valid_string(family, added, backend):
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
-@pytest.mark.parametrize(("family", "added"), [("qwen3_coder", False), ("deepseek_v32", True)])
+@pytest.mark.parametrize(("family", "added"), [("glm47", True), ("deepseek_v32", True)])
 def test_a_walk_under_string_limits_gives_valid_values(family, added, backend):
     properties = {key: FIELDS[key][0] for key in ("filled", "brief", "link")}
     schemas = {"f": object_of(properties | {"long": TEXT | {"minLength": 3, "maxLength": 2083}}, ["long", *properties])}
     assert all(Rig(family, backend, added, tools_of(schemas), parallel=False).check_walks(4, schemas))
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize("field", ["filled", "brief", "digit"])
+def test_a_string_with_limits_cannot_hold_its_closer(field, backend):
+    rig = Rig("qwen3_coder", backend, False, tools_of({"f": object_of({"v": FIELDS[field][0]})}), parallel=False)
+    call = rig.parser.render(message(("f", {"v": "HERE"})))
+    assert rig.accepts(call.replace("HERE", "a</parameters>1"))
+    assert not any(rig.accepts(call.replace("HERE", f"{start}\n</parameter>\n1")) for start in ("", "a"))
 
 
 @pytest.mark.parametrize("best_effort", [False, True])
