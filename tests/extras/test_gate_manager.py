@@ -274,4 +274,4 @@ def test_the_example_in_the_manual_runs():
     page = (Path(__file__).parents[2] / "docs" / "structured-output.md").read_text(encoding="utf-8")
     names = {}
     exec(page.split("```python")[1].split("```")[0], names)
-    assert names["request"].output_token_ids[-1] == EOS
+    assert names["request"].reasoning_ended and names["message"].reasoning
