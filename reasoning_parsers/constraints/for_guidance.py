@@ -12,8 +12,8 @@ import json
 import re
 from collections.abc import Mapping
 
-from ..schema.regexes import regex_text
-from .form import CountedText, Data, Either, Json, LimitedText, Loop, Node, Run, tokens_and_text
+from ..schema.regexes import exactly, regex_text
+from .form import CountedText, Data, Either, Json, LimitedText, Loop, Node, OtherWord, Run, tokens_and_text
 
 _ANY_STRING = '{"type": "string"}'
 _STRING_PATTERN = r'/"([^"\\\x00-\x1f]|\\["\\bfnrt]|\\u00[01][0-9a-f])*"/'
@@ -50,6 +50,9 @@ class _LarkWriter:
             return self._limited(node)
         if isinstance(node, CountedText):
             return self._counted(node)
+        if isinstance(node, OtherWord):
+            ways = "|".join(regex_text(exactly(start)) + rest for start, rest in node.ways())
+            return self._lexeme(_regex(f"{node.quote}(?:{ways}){node.quote}"))
         if isinstance(node, Loop):
             return self._rule(f"({self.write(node.item)}){{{node.least},{node.most or ''}}}")
         if isinstance(node, Either):

@@ -12,7 +12,7 @@ from typing import Any
 
 from ..schema.regexes import ANY_TEXT
 from .automaton import FREE_TEXT, MOST_STATES, without_markers
-from .form import Data, Either, Json, LimitedText, Loop, Node, Run, tokens_and_text
+from .form import Data, Either, Json, LimitedText, Loop, Node, OtherWord, Run, either, tokens_and_text
 
 _MOST_SPACES = 1  # in a row in JSON: free whitespace would let a model stall
 _LOOP_TYPES = {(0, 1): "optional", (0, None): "star", (1, None): "plus"}
@@ -38,6 +38,10 @@ def _write(node: Node | int, added: Mapping[str, int]) -> dict[str, Any]:
         return _run(node, added)
     if isinstance(node, LimitedText):
         return _sequence([_limited(node, added), _write(node.then, added)])
+    if isinstance(node, OtherWord):
+        # xgrammar goes through the vocabulary for each distinct regex, and in this form most are shared among all keys.
+        ways = ((Data(node.quote + start), Run(rest + node.quote)) for start, rest in node.ways())
+        return _write(either(ways), added)
     if isinstance(node, Loop):
         return {**_loop(node), "content": _write(node.item, added)}
     if isinstance(node, Either):

@@ -12,7 +12,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from ..engine.tokens.added import AddedTokenSplitter
-from ..schema.regexes import Regex
+from ..schema.regexes import Characters, Regex, Repetition, regex_text
 
 _CLASS_ESCAPES = {"\n": r"\n", "\r": r"\r", "\t": r"\t"} | {character: "\\" + character for character in "\\[]^-"}
 
@@ -74,6 +74,27 @@ class CountedText:
 
 
 @dataclass(frozen=True)
+class OtherWord:
+    """A word in `alphabet` that is none of the `words`, with `quote` on each side."""
+
+    words: tuple[str, ...]
+    alphabet: Characters
+    quote: str = ""
+
+    def ways(self) -> list[tuple[str, str]]:
+        """Each start of one of the words, with a regex for the rest: it parts from them all, or stops short."""
+        following: dict[str, set[str]] = {"": set()}
+        for word in self.words:
+            for length in range(len(word) + 1):
+                following.setdefault(word[:length], set()).update(word[length : length + 1])
+                if length < len(word) and word[length] not in self.alphabet:
+                    break
+        tail = regex_text(Repetition(self.alphabet))
+        parting = [(start, regex_text(self.alphabet.without(taken)) + tail) for start, taken in following.items()]
+        return parting + [(start, "") for start in following if start and start not in self.words]
+
+
+@dataclass(frozen=True)
 class Loop:
     """`item`, from `least` to `most` times. A `most` of None is no limit."""
 
@@ -89,7 +110,7 @@ class Either:
     options: tuple[Node, ...]
 
 
-Node = str | Data | Json | Run | LimitedText | CountedText | Loop | Either | tuple["Node", ...]
+Node = str | Data | Json | Run | LimitedText | CountedText | OtherWord | Loop | Either | tuple["Node", ...]
 
 
 def row(*items: Node) -> tuple[Node, ...]:

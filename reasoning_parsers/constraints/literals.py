@@ -16,8 +16,8 @@ from ..schema.features import BOUNDS
 from ..schema.regexes import ANY_CHARACTER
 from ..schema.subschemas import JsonSchema, counts
 from .arguments import Parameters, allow_only, is_unrestricted
-from .form import Data, Node, Run, either, listed, row, size_of
-from .members import ANY_KEY, KEY_ALPHABET, members, undeclared_key
+from .form import Data, Node, OtherWord, Run, either, listed, row, size_of
+from .members import ANY_KEY, KEY_ALPHABET, members
 from .strings import RawString
 
 _SINGLE_QUOTED = Run(r"""'([^'\\\n\r]|\\['"\\nrt])*'""")
@@ -93,13 +93,13 @@ class LiteralConstraint:
         if not self.parameters.is_relaxed:
             return ANY_KEY if self.quote else self.parameters.json({"type": "string"}, self.barred)
         if self.quote:
-            return Run(undeclared_key(declared, KEY_ALPHABET))
+            return OtherWord(tuple(declared), KEY_ALPHABET)
         if not declared:
             return self.parameters.json({"type": "string"}, self.barred)
         rare = [] if "" in declared else [Run('""')]
         if all(quoted(key) == f'"{key}"' for key in declared):
             rare.append(Run(f'"{_KEY_WITH_ESCAPE}"'))
-        return either([Run(f'"{undeclared_key(declared, _IN_JSON_STRING)}"'), *rare])
+        return either([OtherWord(tuple(declared), _IN_JSON_STRING, quote='"'), *rare])
 
     def _data(self, text: str) -> Data:
         return Data(text, undivided=self.parameters.is_relaxed or text.startswith('"'))

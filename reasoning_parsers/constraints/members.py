@@ -13,7 +13,7 @@ from collections.abc import Callable, Collection
 from functools import cache
 from typing import Any
 
-from ..schema.regexes import Alternation, Characters, Repetition, concatenation, exactly, regex_text
+from ..schema.regexes import Characters
 from ..schema.subschemas import JsonSchema
 from .arguments import Parameters, allow_only
 from .form import Loop, Node, Run, either, listed, optional, row, size_of
@@ -50,20 +50,6 @@ def members(option: JsonSchema, member: Member, separator: Node, parameters: Par
     if items and separator and not required:
         return optional(_one_or_more(list(items.values()), separator))
     return _around_required(items, required, separator)
-
-
-def undeclared_key(declared: Collection[str], alphabet: Characters) -> str:
-    """A regex for a word in `alphabet` that is none of the `declared` keys: it parts from them, or stops short."""
-    following: dict[str, set[str]] = {"": set()}
-    for key in declared:
-        for length in range(len(key) + 1):
-            following.setdefault(key[:length], set()).update(key[length : length + 1])
-            if length < len(key) and key[length] not in alphabet:
-                break
-    partings = [concatenation([exactly(start), alphabet.without(taken)]) for start, taken in following.items()]
-    longer = concatenation([Alternation(tuple(partings)), Repetition(alphabet)])
-    shorter = [exactly(start) for start in following if start and start not in declared]
-    return regex_text(Alternation((longer, *shorter)))
 
 
 def _in_any_order(required: list[Node], rest: list[Node], separator: Node, parameters: Parameters) -> Node:

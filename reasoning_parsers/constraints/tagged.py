@@ -17,9 +17,9 @@ from ..grammar.settings import Notation
 from ..schema.subschemas import JsonSchema, counts
 from ..schema.types import STRING, Schema
 from .arguments import Parameters, allow_only, is_unrestricted
-from .form import Data, Either, Node, Run, either, listed, row
+from .form import Data, Either, Node, OtherWord, Run, either, listed, row
 from .literals import LiteralConstraint
-from .members import ANY_KEY, KEY_ALPHABET, NAME_ALPHABET, members, undeclared_key
+from .members import ANY_KEY, KEY_ALPHABET, NAME_ALPHABET, members
 from .strings import RawString, before_closer
 
 _QUOTE_ENTITIES = ("&quot;", "&#")  # once decoded, they could undo JSON's quoting
@@ -69,14 +69,14 @@ class ArgumentConstraint:
     parameters: Parameters
     markers: tuple[str, ...]
     depth: int = 0
-    any_key: Run = ANY_KEY
+    any_key: Node = ANY_KEY
 
     def members(self, option: JsonSchema, schema: Schema, separator: str) -> Node:
         """The arguments of the object `option`, which the parser reads as `schema`, with `separator` between them."""
         inside = self
         if self.parameters.is_relaxed:
             alphabet = NAME_ALPHABET if "PYTHON" in holes(self.expr) else KEY_ALPHABET
-            inside = replace(self, any_key=Run(undeclared_key(option.get("properties", {}), alphabet)))
+            inside = replace(self, any_key=OtherWord(tuple(option.get("properties", ())), alphabet))
 
         def member(key: str | None, node: Any) -> Node:
             return inside._argument(key, node, schema.undeclared_member() if key is None else schema.member(key))

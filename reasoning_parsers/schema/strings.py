@@ -14,12 +14,12 @@ from .regexes import (
     ANY_TEXT,
     Alternation,
     Characters,
+    Concatenation,
     Regex,
     Repetition,
     length_range,
     read_pattern,
     regex_text,
-    substituted,
 )
 from .subschemas import JsonSchema, Unenforceable, counts
 
@@ -99,7 +99,21 @@ def _format_pattern(name: str) -> Regex:
 
 def pattern_for_xgrammar(schema: JsonSchema) -> str:
     """A `pattern` with which xgrammar allows the strings that `schema` does, those that need an escape included."""
-    return f"^{regex_text(substituted(StringLimits.of(schema).as_one_regex(), _in_json))}{_AGAINST_JSON_TEXT}$"
+    return f"^{regex_text(_as_json_text(StringLimits.of(schema).as_one_regex()))}{_AGAINST_JSON_TEXT}$"
+
+
+def _as_json_text(tree: Regex) -> Regex:
+    if isinstance(tree, Characters):
+        return _in_json(tree)
+    if not isinstance(tree, Repetition):
+        return type(tree)(tuple(map(_as_json_text, tree.items)))
+    item = _as_json_text(tree.item)
+    if isinstance(tree.item, Characters) and isinstance(item, Alternation) and tree.most is None:
+        # xgrammar's masks are quick in a run of one class, and a hundred times slower in a loop of alternatives.
+        run = Repetition(item.items[0])
+        later = Repetition(Concatenation((Alternation(item.items[1:]), run)))
+        return Concatenation((Repetition(item, tree.least, tree.least), run, later))
+    return Repetition(item, tree.least, tree.most)
 
 
 def _in_json(characters: Characters) -> Regex:

@@ -190,7 +190,7 @@ FEATURES = [
     (TEXT | {"pattern": "^[a-z]+$", "maxLength": 1}, "a", "ab", "gx"),
     (TEXT | {"pattern": "^a.$"}, "ab", "b", "gx"),
     (TEXT | {"pattern": "^a$|^b$"}, "b", "c", "gxo"),
-    (TEXT | {"properties": {"a": INT}}, "a", {"a": 1}, "gx"),
+    (TEXT | {"properties": {"a": INT}}, "a", {"a": 1}, "gxo"),
     (TEXT | {"format": "date"}, "2020-01-01", "a", "gxo"),
     (TEXT | {"format": "colour"}, "", 1, "gxo"),
     (TEXT | {"enum": ["a", "b"]}, "a", "c", "gxo"),
