@@ -18,6 +18,7 @@ from ..schema.features import BOUNDS, KEYWORDS, OF_TYPE, TYPED, XGRAMMAR_GAPS, c
 from ..schema.regexes import exactly, regex_text
 from ..schema.relaxing import relaxed
 from ..schema.rewriting import drop_idle_keywords, spell_strings_for_xgrammar
+from ..schema.strings import STRING_KEYWORDS, bars_escapes
 from ..schema.subschemas import JsonSchema, inlined_size, resolve, subschemas
 from ..schema.types import Schema, named_types, standardize_type, type_names, type_of
 from .form import Json
@@ -89,13 +90,26 @@ class Parameters:
                     part["anyOf"] = part.pop("oneOf")
         return Json(json.dumps(schema, ensure_ascii=False), barred, any_order=self.is_relaxed and has_keys)
 
+    def too_narrow(self, option: JsonSchema) -> set[str]:
+        """The keywords under which xgrammar blocks values of `option`: numbers with many decimals, or escapes."""
+        if self.for_xgrammar and option.get("type") == "number":
+            return BOUNDS & option.keys()
+        if self.for_xgrammar and option.get("type") == "string" and "format" not in option and bars_escapes(option):
+            return option.keys() & STRING_KEYWORDS
+        return set()
+
+    def has_long_strings(self) -> bool:
+        """Whether the arguments must be spelled out for an argument's `maxLength` to allow escapes."""
+        parts = subschemas({**self.root, **self._definitions})
+        is_closed = not any(part.get("properties") and part.get("additionalProperties", True) for part in parts)
+        return self.for_xgrammar and is_closed and any("maxLength" in part for part in parts)
+
     def _loosen(self, part: JsonSchema, *, is_whole_value: bool) -> None:
         """Makes the back end allow all values of one relaxed subschema, with their keys in any order."""
-        if self.for_xgrammar and part.get("type") == "number":  # within bounds, xgrammar allows only six decimals
-            for keyword in BOUNDS & part.keys():
-                self.left_out.add(keyword)
-                if not is_whole_value:  # `literals.py` allows longer numbers beside a whole value
-                    del part[keyword]
+        for keyword in self.too_narrow(part):
+            self.left_out.add(keyword)
+            if not is_whole_value:  # `literals.py` allows the rest beside a whole value
+                del part[keyword]
         if part.pop("required", None):
             self.left_out.add("required")
         if self.for_xgrammar or not (declared := part.pop("properties", None)):

@@ -74,7 +74,7 @@ class CallConstraint:
     def hole(self, name: str) -> Node:
         """What stands in the hole called `name`, outside any record or argument."""
         match name:
-            case "ARGS" if self.notation.quote or self.parameters.is_relaxed:
+            case "ARGS" if self.notation.quote or self.parameters.is_relaxed or self.parameters.has_long_strings():
                 literals = LiteralConstraint(self.parameters, quote=self.notation.quote, is_arguments=True)
                 return literals.value(self.parameters.root)
             case "ARGS":

@@ -12,18 +12,18 @@ from typing import Any
 from ..engine.values.json_text import quoted
 from ..render.input import read_arguments
 from ..render.spellings import notate
-from ..schema.features import BOUNDS
 from ..schema.regexes import ANY_CHARACTER
+from ..schema.strings import bars_escapes, json_text_from
 from ..schema.subschemas import JsonSchema, counts
 from .arguments import Parameters, allow_only, is_unrestricted
-from .form import Data, Node, OtherWord, Run, either, listed, row, size_of
+from .form import Data, LimitedText, Node, OtherWord, Run, either, listed, row, size_of
 from .members import ANY_KEY, KEY_ALPHABET, members
 from .strings import RawString
 
 _SINGLE_QUOTED = Run(r"""'([^'\\\n\r]|\\['"\\nrt])*'""")
 _BARE_KEY = re.compile(r"[\w.$-]+")
 _IN_JSON_STRING = ANY_CHARACTER.without([*'"\\', *map(chr, range(0x20))])
-_KEY_WITH_ESCAPE = r'[^"\\\x00-\x1f]*(?:\\(?:["\\bfnrt]|u00[01][0-9a-f])[^"\\\x00-\x1f]*)+'
+_WITH_ESCAPE = r'[^"\\\x00-\x1f]*(?:\\(?:["\\bfnrt]|u00[01][0-9a-f])[^"\\\x00-\x1f]*)+'
 _LONG_NUMBER = Run(r"-?(?:0|[1-9][0-9]*)(?:\.[0-9]{7,}|(?:\.[0-9]+)?[eE][+-]?[0-9]+)")
 _SMALL_OBJECT = 200  # nodes, for which there is always room
 _ALL_VALUES: dict[str, list[Any]] = {"boolean": [True, False], "null": [None]}
@@ -66,7 +66,7 @@ class LiteralConstraint:
             return self._constants(_ALL_VALUES[kind])
         if kind in ("array", "object") and self._is_spelled_out(option):
             return self._array(option) if kind == "array" else self._object(option)
-        if self.parameters.is_relaxed and self.parameters.for_xgrammar and kind == "number" and BOUNDS & option.keys():
+        if self.parameters.is_relaxed and self.parameters.too_narrow(option):
             return either([self.parameters.json(option), _LONG_NUMBER])  # xgrammar can bound only the short ones
         return self.parameters.json(option, self.barred)
 
@@ -98,7 +98,7 @@ class LiteralConstraint:
             return self.parameters.json({"type": "string"}, self.barred)
         rare = [] if "" in declared else [Run('""')]
         if all(quoted(key) == f'"{key}"' for key in declared):
-            rare.append(Run(f'"{_KEY_WITH_ESCAPE}"'))
+            rare.append(Run(f'"{_WITH_ESCAPE}"'))
         return either([OtherWord(tuple(declared), _IN_JSON_STRING, quote='"'), *rare])
 
     def _data(self, text: str) -> Data:
@@ -113,7 +113,16 @@ class LiteralConstraint:
             return row(self.quote, RawString(self.parameters, (self.quote,), self.quote).value(option))
         if self.python and is_unrestricted(option):
             return either([self.parameters.json(option), _SINGLE_QUOTED])
-        return self.parameters.json(option, self.barred)
+        value = self.parameters.json(option, self.barred)
+        if not self.parameters.too_narrow(option):
+            return value
+        if self.parameters.is_relaxed:
+            return either([value, Run(f'"{_WITH_ESCAPE}"')])
+        least, most = counts(option, "minLength", "maxLength")
+        if "pattern" in option or bars_escapes({"minLength": least}):
+            return value
+        # xgrammar counts the characters of the JSON text, of which an escape has more than the value.
+        return row('"', LimitedText(json_text_from(least), 0, most, barred=('"',), then='"', followed=()))
 
     def _array(self, option: JsonSchema) -> Node:
         allow_only(option, "items", "minItems", "maxItems")
@@ -135,6 +144,6 @@ class LiteralConstraint:
         return replace(self, depth=self.depth + 1, is_arguments=False)
 
     def _spaced(self, punctuation: str) -> Node:
-        if self.parameters.is_relaxed and not self.quote:
+        if not self.quote and (self.parameters.is_relaxed or not self.python):
             return Run(punctuation + " ?")
         return punctuation if self.quote else punctuation + " "

@@ -47,6 +47,7 @@ _FORMAT_PATTERNS = WHOLE_FORMATS | {
     "uri": f"[A-Za-z][A-Za-z0-9+.-]*:{_URI_TEXT}(#{_URI_TEXT})?",
 }
 _SHORT_ESCAPES = dict(zip('"\\\b\f\n\r\t', '"\\bfnrt', strict=True))
+_MOST_COUNTED = 8  # characters that may each be an escape: xgrammar takes a tenth of a second for a mask among them
 _CONTROLS = "".join(map(chr, range(0x20)))
 # xgrammar bars every escape from a string whose pattern is all printable ASCII, and takes seconds over its counts.
 # It matches any other pattern against the JSON text, so this is added, which matches nothing.
@@ -98,8 +99,30 @@ def _format_pattern(name: str) -> Regex:
 
 
 def pattern_for_xgrammar(schema: JsonSchema) -> str:
-    """A `pattern` with which xgrammar allows the strings that `schema` does, those that need an escape included."""
+    """A `pattern` with which xgrammar allows the strings that `schema` does, and their escapes unless `bars_escapes`."""
     return f"^{regex_text(_as_json_text(StringLimits.of(schema).as_one_regex()))}{_AGAINST_JSON_TEXT}$"
+
+
+def bars_escapes(schema: JsonSchema) -> bool:
+    """Whether `pattern_for_xgrammar` allows no escape in some part of the strings of `schema`."""
+    trees = [StringLimits.of(schema).as_one_regex()]
+    for tree in trees:
+        if isinstance(tree, Repetition):
+            if _is_long_count(tree) and isinstance(_as_json_text(tree.item), Alternation):
+                return True
+            trees.append(tree.item)
+        elif not isinstance(tree, Characters):
+            trees += tree.items
+    return False
+
+
+def json_text_from(least: int) -> Regex:
+    """What stands between the quotes of a JSON string that has `least` characters or more."""
+    return _as_json_text(Repetition(ANY_CHARACTER, least))
+
+
+def _is_long_count(tree: Repetition) -> bool:
+    return isinstance(tree.item, Characters) and max(tree.least, tree.most or 0) > _MOST_COUNTED
 
 
 def _as_json_text(tree: Regex) -> Regex:
@@ -108,6 +131,8 @@ def _as_json_text(tree: Regex) -> Regex:
     if not isinstance(tree, Repetition):
         return type(tree)(tuple(map(_as_json_text, tree.items)))
     item = _as_json_text(tree.item)
+    if _is_long_count(tree) and isinstance(item, Alternation):
+        return Repetition(item.items[0], tree.least, tree.most)
     if isinstance(tree.item, Characters) and isinstance(item, Alternation) and tree.most is None:
         # xgrammar's masks are quick in a run of one class, and a hundred times slower in a loop of alternatives.
         run = Repetition(item.items[0])

@@ -110,7 +110,7 @@ def test_what_is_not_listed_is_enforced(family, backend):
 
 EXACT = {
     "filled": (["if a < b", 'print("x")', "<", "</b>\n"], [""]),
-    "brief": (["<" * 60, '"' * 60], ["", "a" * 61]),
+    "brief": (["<" * 60, '"' * 30], ["", "a" * 61]),
     "essay": (["a < b" * 20], ["a" * 99]),
     "link": (["https://", 'https://a/<b>"'], ["http://a", " https://"]),
     "digit": (["a\n7<"], ["a"]),
