@@ -93,8 +93,13 @@ class _Positions:
 
 
 @lru_cache(256)  # tools repeat their limits, and each is asked for when it is chosen and when it is written
-def without_markers(tree: Regex, markers: tuple[str, ...], most_states: int = MOST_STATES) -> str:
-    """The rules for the strings of `tree` that hold none of the `markers`. They start at `s0`, and use FREE_TEXT."""
+def without_markers(
+    tree: Regex, markers: tuple[str, ...], *, most_states: int = MOST_STATES, ends_free: bool = True
+) -> str:
+    """The rules for the strings of `tree` that hold none of the `markers`. They start at `s0`.
+
+    If `ends_free`, they lead to FREE_TEXT wherever any text may follow.
+    """
     positions = _Positions(tree)
     prefixes = {marker[:length] for marker in markers for length in range(len(marker) + 1)}
     letters = sorted(set("".join(markers)))
@@ -112,7 +117,7 @@ def without_markers(tree: Regex, markers: tuple[str, ...], most_states: int = MO
     numbers = {states[0]: 0}
 
     def rule_name(position: int, begun: str) -> str:
-        if positions.is_free(position) and not begun:
+        if ends_free and positions.is_free(position) and not begun:
             return FREE_TEXT
         if (position, begun) not in numbers:
             if len(states) >= most_states:

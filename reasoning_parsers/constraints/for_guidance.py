@@ -81,7 +81,7 @@ class _LarkWriter:
     def _limited(self, node: LimitedText) -> str:
         lexeme = _regex(regex_text(node.pattern))
         if node.least or node.most is not None:
-            lexeme += " & " + _repeated(_ANY_CHARACTER, node.least, node.most)
+            lexeme = f"({lexeme} & {_repeated(_ANY_CHARACTER, node.least, node.most)})"
         whole = Run("", (node.then.strip(),), then=node.then)  # only the start of the closer may be barred
         return self._text([_without(lexeme, node.followed)], whole)
 

@@ -17,6 +17,7 @@ from .form import Data, Either, Json, LimitedText, Loop, Node, OtherWord, Run, e
 _MOST_SPACES = 1  # in a row in JSON: free whitespace would let a model stall
 _LOOP_TYPES = {(0, 1): "optional", (0, None): "star", (1, None): "plus"}
 _NO_LIMIT = -1
+_SHORT_TEXT = 16
 
 
 def structural_tag(node: Node, added: Mapping[str, int]) -> dict[str, Any]:
@@ -78,10 +79,14 @@ def _run(node: Run, added: Mapping[str, int]) -> dict[str, Any]:
 
 def _limited(node: LimitedText, added: Mapping[str, int]) -> dict[str, Any]:
     excluded = _excluded(node.barred, added)
-    if node.pattern == ANY_TEXT:
+    # xgrammar's free text refuses the last character of a budget if it is several tokens. Short text often gets there.
+    is_short = node.most is not None and node.most <= _SHORT_TEXT
+    if node.pattern == ANY_TEXT and not is_short:
         return {"type": "any_text", "excludes": excluded, "max_chars": node.most}
     tokens = [marker for marker in excluded if marker in added]  # they may take states that nobody has counted
-    rules = without_markers(node.pattern, (*node.followed, *tokens), most_states=4 * MOST_STATES)
+    rules = without_markers(
+        node.pattern, (*node.followed, *tokens), most_states=4 * MOST_STATES, ends_free=not is_short
+    )
     budget = "" if node.most is None else f"[max_chars={node.most}]"
     markers = "".join(json.dumps(marker, ensure_ascii=False) + "," for marker in excluded)
     free_text = f"{FREE_TEXT} ::= TagDispatch(loop_after_dispatch=false, excludes=({markers}))"

@@ -99,7 +99,7 @@ def _format_pattern(name: str) -> Regex:
 
 
 def pattern_for_xgrammar(schema: JsonSchema) -> str:
-    """A `pattern` with which xgrammar allows the strings that `schema` does, and their escapes unless `bars_escapes`."""
+    """A `pattern` with which xgrammar allows the strings of `schema`, and their escapes unless `bars_escapes`."""
     return f"^{regex_text(_as_json_text(StringLimits.of(schema).as_one_regex()))}{_AGAINST_JSON_TEXT}$"
 
 
