@@ -10,7 +10,8 @@ SEARCH_PASSES = 4  # over the output, by searches that go past the end of their 
 SPAN_BACKTICKS = 16  # around a quoted closer, which is withheld until they have come
 NESTED_DRAFTS = 8  # unfinished calls in reasoning or code that each begin inside the one before
 
-LEARNED_BYTES = 24_000_000  # in all caches of deltas and of tokens' texts together
+LEARNED_BYTES = 20_000_000  # in all caches of deltas and of tokens' texts together
+COMPILED_BYTES = 20_000_000  # in the states and patterns of all formats together
 
 GRAMMAR_CHARACTERS = 65_536
 GRAMMAR_FILES = 64  # reached through `use`

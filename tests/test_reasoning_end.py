@@ -8,6 +8,7 @@ from test_token_ids import QWEN
 from toy_tokenizers import byte_level, detokenize, encode, sentencepiece, spell, with_markers
 
 from reasoning_parsers import Grammar, Parser, testing
+from reasoning_parsers.engine.tokens.marks import TokenFormat
 from reasoning_parsers.grammar.expressions import Choice, written
 from reasoning_parsers.grammar.files import format_of
 
@@ -160,6 +161,30 @@ def test_the_parsers_own_prompt_says_where_the_output_begins(as_ids):
     prompt = "Question: why?\nAnswer: <think>"
     parser = Parser("qwen3", PLAIN, prompt=encode(PLAIN, prompt) if as_ids else prompt)
     assert not parser.is_reasoning_end(encode(PLAIN, prompt) + encode(PLAIN, "Well"))
+
+
+@pytest.mark.parametrize(
+    ("name", "ending", "prompt_as"),
+    [
+        ("qwen3", "<|im_start|>assistant\n<think>\n", "text"),
+        ("qwen3", "<|im_start|>assistant\n<think>\n", "ids"),
+        ("qwen3", "<|im_start|>assistant\n<think>\n", None),
+        ("headerless", "<think>\n", "text"),
+        ("headerless", "<think>\n", None),
+        ("headerless", "<|im_start|>assistant\n<think>\n", None),
+    ],
+)
+@pytest.mark.parametrize(("output", "ended"), [("", False), ("Hm. " * 300, False), ("Hm.</think>" + "é" * 300, True)])
+def test_is_reasoning_end_does_not_decode_a_long_prompt(name, ending, prompt_as, output, ended, monkeypatch):
+    tokenizer = byte_level(["<think>", "</think>", "<|im_start|>"])
+    grammar = Grammar('thought = "<think>" REASONING "</think>"') if name == "headerless" else name
+    prompt = "An earlier turn, é </think> " * 2000 + ending
+    prompt_ids = encode(tokenizer, prompt)
+    parser = Parser(grammar, tokenizer, prompt={"text": prompt, "ids": prompt_ids, None: None}[prompt_as])
+    decoded, pieces = [], TokenFormat.pieces
+    monkeypatch.setattr(TokenFormat, "pieces", lambda self, ids: decoded.extend(ids) or pieces(self, ids))
+    assert parser.is_reasoning_end(prompt_ids + encode(tokenizer, output)) is ended
+    assert len(decoded) < 5000 < len(prompt_ids) / 5
 
 
 def test_the_sets_of_end_tokens():

@@ -11,12 +11,13 @@ import functools
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ... import limits
 from ...grammar.expressions import Expr, Hole, holes, written
 from ...grammar.format import Block, Format, union
 from ...grammar.literals import first_literals
+from ..budget import COMPILED, Cache
 from ..shared import Shared
 from .call_states import CallStates
 from .end_tokens import EndTokens
@@ -25,6 +26,8 @@ from .reasoning import CallEffect, any_boundary, any_opener, block_ends, reopeni
 from .searches import MarkerSearches
 from .states import Action, Route, Stage, TextState, TextTransition
 from .walk import BARE, LOOSE
+
+MACHINE_BYTES = 40_000  # without its transitions and patterns, which count themselves
 
 
 class Options(NamedTuple):
@@ -47,6 +50,7 @@ class Machine(Shared):
         self.format = format
         self.options = options
         self.unmark = unmark
+        self.delta_caches: Any = None  # for run/delta_caches.py
         self.in_messages = format.in_messages
         self.interleaved = self.in_messages or (
             format.interleaved if options.interleaved is None else options.interleaved
@@ -271,6 +275,10 @@ def _routes(exprs: Iterable[Expr | None], action: Action, target: TextState | No
     return [Route.by(Marker(expr), action, target)] if expr else []
 
 
-@functools.lru_cache(maxsize=512)
+_machines: Cache[tuple[Format, Options], Machine] = Cache(COMPILED)
+
+
 def compile_machine(format: Format, options: Options) -> Machine:
-    return Machine(format, options)
+    """The shared machine for a format under a request's options."""
+    key = format, options
+    return _machines.get(key) or _machines.store(key, Machine(format, options), MACHINE_BYTES)

@@ -19,6 +19,7 @@ from functools import cached_property
 from ... import limits
 from ...grammar.expressions import Choice, Expr, Hole, Repeat, Splice, Text, Unless, written
 from ...grammar.literals import is_unambiguous, min_length
+from ..budget import compile_pattern
 from ..shared import Shared
 
 Matcher = Callable[[str, int], re.Match[str] | None]
@@ -129,9 +130,9 @@ def searching(pattern: str, literals: set[str]) -> re.Pattern[str]:
     `re` skips to a leading character class in C, but tries an alternation at every position.
     """
     if not literals:
-        return re.compile("(?!)")
+        return compile_pattern("(?!)")
     second = f"(?![^{one_of(text[1] for text in literals)}\\0])" if min(map(len, literals)) > 1 else ""
-    return re.compile(rf"[{one_of(text[0] for text in literals)}]{second}(?<=(?={pattern})[\s\S])")
+    return compile_pattern(rf"[{one_of(text[0] for text in literals)}]{second}(?<=(?={pattern})[\s\S])")
 
 
 class Pattern(Shared):
@@ -142,15 +143,15 @@ class Pattern(Shared):
 
     @cached_property
     def live(self) -> Matcher:
-        return re.compile(self._spelling.live).match
+        return compile_pattern(self._spelling.live).match
 
     @cached_property
     def whole(self) -> Matcher:
-        return re.compile(self._spelling.whole).match
+        return compile_pattern(self._spelling.whole).match
 
     @cached_property
     def find_all(self) -> Callable[[str], Iterator[re.Match[str]]]:
-        return re.compile(rf"(?!\s){self._spelling.whole}").finditer
+        return compile_pattern(rf"(?!\s){self._spelling.whole}").finditer
 
 
 @dataclass(frozen=True, eq=False)
@@ -185,4 +186,4 @@ class Marker(Expr):
 
     @cached_property
     def _whole(self) -> re.Pattern[str]:
-        return re.compile(self.spelling.whole)
+        return compile_pattern(self.spelling.whole)

@@ -25,10 +25,13 @@ from functools import cached_property
 from typing import Any
 
 from ...grammar.literals import first_literals
+from ..budget import COMPILED, compile_pattern
 from ..shared import Shared
 from .markers import TagPair
 from .patterns import Marker, Matcher, Spelling, either, one_of, same, searching
 
+_CHARACTER_BYTES = 12  # of a pattern's source, in its three forms, by route and merged
+_TRANSITION_BYTES = 1000
 _group_numbers = itertools.count()
 
 
@@ -166,11 +169,12 @@ class Transitions(Shared):
         firsts = one_of(text[0] for text in self.literals)
         self.first_character = f"[{firsts}]" if firsts else "(?!)"  # as a pattern
         self._spelling = merged.spelling
+        COMPILED.spent += _CHARACTER_BYTES * len(merged.spelling.live) + _TRANSITION_BYTES * len(self.by_group)
 
     @cached_property
     def regular(self) -> Transitions:
         """These without the suspicions."""
-        return Transitions(self._regular) if self._has_suspicions else self
+        return _RegularTransitions(self._regular, self) if self._has_suspicions else self
 
     @cached_property
     def search(self) -> Matcher:
@@ -180,17 +184,40 @@ class Transitions(Shared):
     @cached_property
     def match(self) -> Matcher:
         """A transition, whole or begun, at a position."""
-        return re.compile(self._spelling.live).match
+        return compile_pattern(self._spelling.live).match
 
     @cached_property
     def match_whole(self) -> Matcher:
         """A whole transition, where no more output can come."""
-        return re.compile(self._spelling.whole).match
+        return compile_pattern(self._spelling.whole).match
 
     @cached_property
     def match_cut(self) -> Matcher:
         """The first markers of a transition, and then the end of the output."""
-        return re.compile(self._spelling.cut + r"\Z").match
+        return compile_pattern(self._spelling.cut + r"\Z").match
+
+
+class _RegularTransitions(Transitions):
+    """Suspicions are tried last, so the patterns of `everything` serve here too, and nothing more is compiled."""
+
+    def __init__(self, routes: list[Route], everything: Transitions) -> None:
+        super().__init__(routes)
+        self._everything = everything
+
+    @cached_property
+    def match(self) -> Matcher:
+        return self._without_suspicions(self._everything.match)
+
+    @cached_property
+    def match_whole(self) -> Matcher:
+        return self._without_suspicions(self._everything.match_whole)
+
+    def _without_suspicions(self, match: Matcher) -> Matcher:
+        def match_regular(text: str, position: int) -> re.Match[str] | None:
+            found = match(text, position)
+            return found if found and found.lastgroup in self.by_group else None
+
+        return match_regular
 
 
 class _TransitionsByStage(dict[Stage, Transitions]):

@@ -11,11 +11,11 @@ from __future__ import annotations
 import re
 from typing import Any
 
-from ..budget import LEARNED
+from ..budget import LEARNED, Cache
 from ..compile.end_tokens import EndTokens
+from ..compile.machine import Machine
 from ..compile.patterns import MARKS, one_of
 from ..compile.states import Transitions
-from ..shared import Shared
 from ..values.reader import Mode, ValueReader
 from .calls import is_withheld
 from .end_filter import EndFilter
@@ -30,41 +30,50 @@ _CACHE_BYTES = 2000
 _find_mark = re.compile(f"[{MARKS}]").search  # of an added token, which only the slow path takes out
 
 
-class DeltaCache(dict[str, Any], Shared):
+class DeltaCaches(Cache[tuple[Any, ...], Any]):
+    """Those of one machine, each by its class and the further arguments of its constructor."""
+
+    def __init__(self, ending: EndTokens) -> None:
+        super().__init__(LEARNED)
+        self.ending = ending
+
+    @classmethod
+    def of(cls, machine: Machine) -> DeltaCaches:
+        caches: DeltaCaches | None = machine.delta_caches
+        if caches is None:
+            caches = machine.delta_caches = cls(machine.ending)
+        return caches
+
+    def __missing__(self, key: tuple[Any, ...]) -> Any:
+        kind, *arguments = key
+        return self.store(key, kind(self, *arguments), _CACHE_BYTES)
+
+
+class DeltaCache(Cache[str, Any]):
     """The answers for the state that these transitions leave."""
 
-    def __init__(self, transitions: Transitions, ending: EndTokens) -> None:
+    def __init__(self, caches: DeltaCaches, transitions: Transitions) -> None:
+        super().__init__(LEARNED)
+        self.caches = caches
         self.transitions = transitions
-        self.ending = ending
 
     def __missing__(self, text: str) -> Any:
         length = len(text)
         if length > _LONGEST_REMEMBERED:
             return self.judge(text)
-        return LEARNED.store(self, text, self.judge(text), _ENTRY_BYTES + _CHARACTER_BYTES * length)
+        return self.store(text, self.judge(text), _ENTRY_BYTES + _CHARACTER_BYTES * length)
 
     def judge(self, text: str) -> Any:
         raise NotImplementedError
 
 
-class _Caches(dict[tuple[Any, ...], Any]):
-    """Each cache, by its class and the arguments of its constructor."""
-
-    def __missing__(self, key: tuple[Any, ...]) -> Any:
-        kind, *arguments = key
-        return LEARNED.store(self, key, kind(*arguments), _CACHE_BYTES)
-
-
-CACHES = _Caches()
-
-
 class PlainText(DeltaCache):
     """For text in which no markup can begin. Gives the text to hand out, and the whitespace to defer."""
 
-    def __init__(self, transitions: Transitions, ending: EndTokens, trims: bool) -> None:
-        super().__init__(transitions, ending)
+    def __init__(self, caches: DeltaCaches, transitions: Transitions, trims: bool) -> None:
+        super().__init__(caches, transitions)
         self._trims = trims
-        firsts = one_of(text[0] for text in transitions.literals | ending.literals)
+        firsts = one_of(text[0] for text in transitions.literals | caches.ending.literals)
         self._find_first_character = re.compile(f"[{firsts}{MARKS}]").search
 
     def judge(self, text: str) -> tuple[str, str] | None:
@@ -73,7 +82,7 @@ class PlainText(DeltaCache):
         return split_certain(text) if self._trims else (text, "")
 
     def _may_hold_markup(self, text: str) -> bool:
-        return bool(self.ending.may_begin_in(text) or _find_mark(text) or self.transitions.search(text, 0))
+        return bool(self.caches.ending.may_begin_in(text) or _find_mark(text) or self.transitions.search(text, 0))
 
 
 class BegunMarkup(DeltaCache):
@@ -92,9 +101,9 @@ class ValueText(DeltaCache):
     """
 
     def __init__(
-        self, transitions: Transitions, ending: EndTokens, kind: type[ValueReader], mode: Mode, deferred: str
+        self, caches: DeltaCaches, transitions: Transitions, kind: type[ValueReader], mode: Mode, deferred: str
     ) -> None:
-        super().__init__(transitions, ending)
+        super().__init__(caches, transitions)
         self.kind, self.mode, self.deferred = kind, mode, deferred
 
     def judge(self, text: str) -> tuple[str, str, ValueText] | None:
@@ -118,7 +127,7 @@ class ValueText(DeltaCache):
     def _read(self, text: str) -> tuple[str, ValueText] | None:
         if not text or _find_mark(text):
             return None
-        reader, end_filter = self.kind([]), EndFilter(self.ending)
+        reader, end_filter = self.kind([]), EndFilter(self.caches.ending)
         reader.mode = self.mode
         text = end_filter.feed(self.deferred + text)
         if not reader.is_plain(text) or (reader.ends_at_markup and self.transitions.search(text, 0)):
@@ -127,4 +136,4 @@ class ValueText(DeltaCache):
         mode = reader.mode
         if reader.done or reader.failed or reader.mends or not reader.valid or mode is None or len(rest) > 1:
             return None
-        return "".join(reader.out), CACHES[ValueText, self.transitions, self.ending, self.kind, mode, rest]
+        return "".join(reader.out), self.caches[ValueText, self.transitions, self.kind, mode, rest]

@@ -17,12 +17,11 @@ from collections.abc import Callable
 from typing import Any
 
 from ...message import Delta, ToolCallDelta
-from ..compile.end_tokens import EndTokens
 from ..compile.states import CLOSING, Reading, Transitions
 from .buffer import Buffer
 from .call_reader import CallReader
 from .calls import Calls
-from .delta_caches import CACHES, MOST_DEFERRED, BegunMarkup, PlainText, ValueText
+from .delta_caches import MOST_DEFERRED, BegunMarkup, DeltaCaches, PlainText, ValueText
 from .fields import Fields
 
 # A dataclass's own __init__ costs as much as the rest of a fast path.
@@ -35,7 +34,7 @@ FastPath = Callable[["FastPaths", str], Delta | None]
 
 class FastPaths:
     __slots__ = (
-        "_before", "_buffer", "_cache", "_call", "_call_reader", "_calls", "_ending", "_fields", "_in_reasoning",
+        "_before", "_buffer", "_cache", "_caches", "_call", "_call_reader", "_calls", "_fields", "_in_reasoning",
         "_room", "deferred", "path", "uncommitted",
     )  # fmt: skip
     _cache: Any
@@ -44,8 +43,8 @@ class FastPaths:
     _in_reasoning: bool
     _room: int  # for so many more characters, the value reader is sure to write nothing
 
-    def __init__(self, ending: EndTokens, buffer: Buffer, fields: Fields, calls: Calls, reader: CallReader) -> None:
-        self._ending = ending
+    def __init__(self, caches: DeltaCaches, buffer: Buffer, fields: Fields, calls: Calls, reader: CallReader) -> None:
+        self._caches = caches
         self._buffer = buffer
         self._fields = fields
         self._calls = calls
@@ -99,7 +98,7 @@ class FastPaths:
         elif fields.at_edge:
             self._wait_for(fields.edge_transitions() if fields.open.trims else None)
         else:
-            self._cache = CACHES[PlainText, fields.state.running, self._ending, fields.open.trims]
+            self._cache = self._caches[PlainText, fields.state.running, fields.open.trims]
             self._in_reasoning = fields.state.reasoning
             self.path = _after_withheld_text if fields.open.pending else _text
 
@@ -109,11 +108,11 @@ class FastPaths:
             self.path = slow
         elif (mode := value.mode) is not None:
             self._call = call
-            self._cache = CACHES[ValueText, transitions, self._ending, type(value), mode, ""]
+            self._cache = self._caches[ValueText, transitions, type(value), mode, ""]
             self.path = _after_withheld_brace if call.held else _value
         elif (room := value.silent_length) is not None:
             self._room = room
-            self._cache = CACHES[PlainText, transitions, self._ending, False]
+            self._cache = self._caches[PlainText, transitions, False]
             self.path = _open_value
         else:
             self.path = slow
@@ -122,7 +121,7 @@ class FastPaths:
         if transitions is None:
             self.path = slow
         else:
-            self._cache = CACHES[BegunMarkup, transitions, self._ending]
+            self._cache = self._caches[BegunMarkup, transitions]
             self._before = ("\n" if self._buffer.context == "\n" else " ") + withheld
             self.path = _markup
 

@@ -18,6 +18,7 @@ from ..compile.patterns import Marker
 from .buffer import Buffer
 from .call_reader import CallReader
 from .calls import Calls
+from .delta_caches import DeltaCaches
 from .end_filter import EndFilter
 from .fast_paths import FastPaths, blank_delta, slow
 from .fields import Fields
@@ -40,7 +41,7 @@ class Stream:
         self.call_reader = CallReader(machine, buffer, fields, calls, self.problems)
         self._text_reader = QuotingReader(machine, buffer, fields, calls, self.problems, self.call_reader)
         self._ending = EndFilter(machine.ending)
-        self.fast = FastPaths(machine.ending, buffer, fields, calls, self.call_reader)
+        self.fast = FastPaths(DeltaCaches.of(machine), buffer, fields, calls, self.call_reader)
 
     def feed(self, text: str) -> Delta:
         """Reads a delta, by a fast path if there is one for it."""

@@ -46,6 +46,7 @@ class Aligner:
         self.texts = tokens.vocabulary.texts
         self._decoder = Utf8Decoder("replace")
         self._expected: deque[tuple[str, int]] = deque()  # text still to come, and its added token if it is one
+        self._ahead = b""  # of ordinary tokens that came with no text, while nothing else was expected
         self._text = ""  # that has come and is not yet matched
         self._keeps_special: bool | None = None  # None until the text has shown it
         self._foreign: list[str] = []  # from a special token of no marker on: at the very end, all of it is markup
@@ -58,7 +59,12 @@ class Aligner:
         """Takes a delta's `text` and `token_ids`, and returns the marked text that is now certain."""
         vocabulary = self._tokens.vocabulary
         self._has_text = self._has_text or bool(text)
-        if self.level and len(token_ids) == 1 and (marker := self._tokens.markers.get(token_id := token_ids[0])):
+        if len(token_ids) == 1 and (token_id := token_ids[0]) not in vocabulary.added:
+            if self.level and text and text == vocabulary.text_of(token_id):
+                return text
+            if (self.level or self._ahead) and self._follows_bytes(text, vocabulary.bytes_of(token_id)):
+                return text
+        elif self.level and len(token_ids) == 1 and (marker := self._tokens.markers.get(token_id)):
             if text == vocabulary.added[token_id]:
                 if token_id in vocabulary.special:
                     self._keeps_special = True
@@ -71,11 +77,28 @@ class Aligner:
             texts = [vocabulary.text_of(token_id) or "" for token_id in token_ids]
             if all(texts) and text == "".join(texts):
                 return text
+        self._expect_ahead()
         if not self._ignores_ids:
             self._decode(token_ids)
         text = self._match_or_give_up(self._text + text, has_ids=bool(token_ids), final=False)
         self.level = not (self._expected or self._text or self._foreign or self._decoder.buffer or self._ignores_ids)
         return text
+
+    def _follows_bytes(self, text: str, piece: bytes) -> bool:
+        """A short cut for a character that is split over tokens: no text comes until the last, and then all of it."""
+        ahead = self._ahead + piece
+        if text and (_REPLACEMENT in text or text != ahead.decode(errors="replace")):
+            return False
+        if len(ahead) > _PIECE:
+            return False
+        self._ahead = b"" if text else ahead
+        self.level = not self._ahead
+        return True
+
+    def _expect_ahead(self) -> None:
+        if self._ahead:
+            self._expect(self._decoder.decode(self._ahead))
+            self._ahead = b""
 
     def _decode(self, token_ids: Sequence[int]) -> None:
         vocabulary = self._tokens.vocabulary
@@ -97,6 +120,7 @@ class Aligner:
         the foreign special tokens that close the output.
         """
         rest = ""
+        self._expect_ahead()
         if self._text:
             self._expect(self._decoder.decode(b"", final=True))
             rest = self._match_or_give_up(self._text, has_ids=False, final=True)

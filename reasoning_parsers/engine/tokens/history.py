@@ -8,7 +8,7 @@ where the output begins. That is the first of these that the ids hold:
 3. the last header of another family's chat markup;
 4. an opener of reasoning that ends its line, where the ids may be a prompt.
 
-With none of them, all the ids are output.
+With none of them, all the ids are output. The search goes back from the end, so a long prompt is not decoded.
 """
 
 from __future__ import annotations
@@ -32,6 +32,7 @@ from ..run.start import last_header, open_stream
 from ..run.stream import Stream
 from .marks import TokenFormat, as_ints
 
+_PROMPT_END = 1024  # so many characters or ids of a long prompt stand for all of it
 _ROLE = re.compile(r"(?:\w*\n)?")
 
 
@@ -62,16 +63,22 @@ class History:
         self._text = "".join(self._pieces[:last])[self._start :]
 
     def _find_output(self, request: RequestFormat, token_ids: Sequence[int]) -> _FoundOutput:
-        for first, pieces in request.tokens.suffixes(token_ids):
-            if start := self._after_header("".join(pieces), whole=first == 0):
+        tokens = request.tokens
+        may_follow_opener = self._may_be_prompt and request.prompt is None
+        for first, pieces in tokens.suffixes(token_ids):
+            text = "".join(pieces)
+            start = self._after_header(text, whole=first == 0)
+            # Each of these counts only where the earlier ids cannot hold one that comes before it in the list.
+            if not start and not (first and self._machine.header):
+                start = self._after_foreign_header(tokens, as_ints(token_ids[first:]), pieces, whole=first == 0)
+                opener = self._last_opener(text) if may_follow_opener and not start else 0
+                if opener and not (first and _holds_any(token_ids, tokens.foreign)):
+                    start = opener
+            if start:
                 return _FoundOutput(first, pieces, start, "")
-        # The last suffix was the whole history.
-        start = self._after_foreign_header(request.tokens, as_ints(token_ids), pieces)
-        if not start and self._may_be_prompt and request.prompt is None:
-            start = self._last_opener("".join(pieces))
-        return _FoundOutput(0, pieces, start, "" if start else request.tail(marked=True))
+        return _FoundOutput(0, pieces, 0, request.tail(marked=True))
 
-    def _after_foreign_header(self, tokens: TokenFormat, token_ids: list[int], pieces: list[str]) -> int:
+    def _after_foreign_header(self, tokens: TokenFormat, token_ids: list[int], pieces: list[str], whole: bool) -> int:
         """Where the last header of another family's chat markup ends, or 0: a special token, and perhaps a role."""
         count = _before_foreign_run(tokens, token_ids, 0, pieces)
         inner = [index for index in range(count) if token_ids[index] in tokens.foreign]
@@ -79,7 +86,7 @@ class History:
         closing = set(token_ids[count:]) & tokens.foreign
         text = "".join(pieces)
         if closing - {tokens.vocabulary.eos_id} and not self._machine.reasoning_marker.search(text, after_inner):
-            return len(text)
+            return len(text) if inner or whole else 0
         role = _ROLE.match(text, after_inner) if inner else None
         return role.end() if role and (role[0] or len(inner) > 1) else 0
 
@@ -140,13 +147,39 @@ def _after_own_prompt(request: RequestFormat, token_ids: Sequence[int]) -> _Foun
     if prompt is None or not len(prompt):
         return None
     if isinstance(prompt, str):
-        pieces = list(tokens.pieces(as_ints(token_ids)))
-        if tokens.unmark("".join(pieces)).startswith(prompt):
-            return _FoundOutput(0, pieces, len(prompt), request.tail(marked=True))
-    elif _begins_with(token_ids, prompt):
-        pieces = list(tokens.pieces(as_ints(token_ids[len(prompt) :])))
-        return _FoundOutput(len(prompt), pieces, 0, request.tail(marked=True))
+        return _after_prompt_text(request, token_ids, prompt)
+    if not _begins_with(token_ids, prompt):
+        return None
+    pieces = list(tokens.pieces(as_ints(token_ids[len(prompt) :])))
+    return _FoundOutput(len(prompt), pieces, 0, request.tail(marked=True))
+
+
+def _after_prompt_text(request: RequestFormat, token_ids: Sequence[int], prompt: str) -> _FoundOutput | None:
+    """A long prompt is known by its start and its end, since only decoding could say how many tokens it has."""
+    tokens = request.tokens
+    head = tokens.unmark("".join(tokens.pieces(as_ints(token_ids[:16]))))
+    if not prompt.startswith(head[: len(prompt)]):
+        return None
+    for first, pieces in tokens.suffixes(token_ids):
+        text = tokens.unmark("".join(pieces))
+        if first:
+            start = _end_of_overlap(prompt, text) if len(prompt) > _PROMPT_END else 0
+        else:
+            start = len(prompt) if text.startswith(prompt) else 0
+        if start:
+            return _FoundOutput(first, pieces, start, request.tail(marked=True))
     return None
+
+
+def _end_of_overlap(prompt: str, text: str) -> int:
+    """Where the prompt ends in a text that begins somewhere inside it, or 0. It may begin with a broken character."""
+    found = text.rfind(prompt[-_PROMPT_END:])
+    end = found + _PROMPT_END
+    return end if found >= 0 and prompt.endswith(text[:end].lstrip("\ufffd")) else 0
+
+
+def _holds_any(token_ids: Sequence[int], sought: frozenset[int]) -> bool:
+    return not sought.isdisjoint(token_ids if isinstance(token_ids, list | tuple) else as_ints(token_ids))
 
 
 def _before_foreign_run(tokens: TokenFormat, token_ids: Sequence[int], first: int, pieces: list[str]) -> int:
@@ -161,7 +194,8 @@ def _before_foreign_run(tokens: TokenFormat, token_ids: Sequence[int], first: in
 
 
 def _begins_with(token_ids: Sequence[int], prefix: Sequence[object]) -> bool:
-    return token_ids is prefix or list(token_ids[: len(prefix)]) == list(prefix)
+    end = slice(max(0, len(prefix) - _PROMPT_END), len(prefix))
+    return list(token_ids[end]) == list(prefix[end])
 
 
 def _held_call_ends_reasoning(stream: Stream) -> bool:

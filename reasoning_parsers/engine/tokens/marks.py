@@ -11,6 +11,7 @@ from __future__ import annotations
 
 import codecs
 import re
+import sys
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -20,13 +21,14 @@ from ...grammar.expressions import Sequence as Items
 from ...grammar.format import Format
 from ...grammar.literals import all_literals, is_punctuation
 from ...grammar.stops import stop_strings
-from ..compile.machine import Machine, Options
+from ..budget import COMPILED, Cache
+from ..compile.machine import MACHINE_BYTES, Machine, Options
 from ..compile.patterns import spell
 from .added import AddedTokenSplitter
 from .vocabulary import Vocabulary
 
 _FIRST_MARK = 0xD800
-_MOST_FORMATS = 256  # kept for one tokenizer
+_FORMAT_BYTES = 60_000  # two copies of its expressions
 Utf8Decoder = codecs.getincrementaldecoder("utf-8")
 
 
@@ -84,8 +86,8 @@ class TokenFormat:
         inside_a_turn = _tokens_in(used, replace(self.format, header=None, end=None).expressions(), quote)
         self.needs_special_tokens = not vocabulary.special.isdisjoint(inside_a_turn)
 
-        self.end_detectors: dict[object, object] = {}  # a cache for reasoning_end.py
-        self._machines: dict[tuple[Options, bool], Machine] = {}
+        self.end_detectors: Cache[object, object] = Cache(COMPILED)  # for reasoning_end.py
+        self._machines: Cache[tuple[Options, bool], Machine] = Cache(COMPILED)
 
     @classmethod
     def of(cls, vocabulary: Vocabulary, format: Format, match_tokens: bool) -> TokenFormat:
@@ -93,9 +95,8 @@ class TokenFormat:
         formats = vocabulary.formats
         found = formats.get((format, match_tokens))
         if not isinstance(found, cls):
-            if len(formats) >= _MOST_FORMATS:
-                formats.clear()
-            found = formats[format, match_tokens] = cls(vocabulary, format, match_tokens)
+            found = cls(vocabulary, format, match_tokens)
+            formats.store((format, match_tokens), found, _FORMAT_BYTES + sys.getsizeof(found.foreign))
         return found
 
     @cached_property
@@ -122,10 +123,11 @@ class TokenFormat:
         With `splits`, reasoning is told from content even where the grammar leaves it in there.
         """
         key = (options, splits and self.marked.unsplit)
-        if key not in self._machines:
-            format = replace(self.marked, unsplit=False) if splits else self.marked
-            self._machines[key] = Machine(format, options, self.unmark if self._marks else None)
-        return self._machines[key]
+        if machine := self._machines.get(key):
+            return machine
+        format = replace(self.marked, unsplit=False) if splits else self.marked
+        machine = Machine(format, options, self.unmark if self._marks else None)
+        return self._machines.store(key, machine, MACHINE_BYTES)
 
     def _marked_format(self) -> Format:
         format = self.format

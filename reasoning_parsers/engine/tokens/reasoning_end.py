@@ -20,6 +20,7 @@ from ..compile.reasoning import CallEffect, block_ends
 from ..request import RequestFormat
 from .marks import TokenFormat, as_ints
 
+_TRIGGER_BYTES = 160  # an id, and its place in a set
 TAIL = 160  # tokens before the window, enough for a marker that is spelled byte by byte
 
 
@@ -126,7 +127,8 @@ def end_detector(tokens: TokenFormat, options: Options, thought: Block | None) -
     """The shared `EndDetector` for these arguments."""
     detector = tokens.end_detectors.get((options, thought))
     if not isinstance(detector, EndDetector):
-        detector = tokens.end_detectors[options, thought] = EndDetector(tokens, options, thought)
+        detector = EndDetector(tokens, options, thought)
+        tokens.end_detectors.store((options, thought), detector, _TRIGGER_BYTES * len(detector.triggers))
     return detector
 
 

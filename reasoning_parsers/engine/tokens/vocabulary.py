@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import json
 import re
 import threading
@@ -12,10 +11,14 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from ...errors import InvalidRequestError
+from ..budget import COMPILED, LEARNED, Cache
 
 # Byte-level BPE spells a printable byte as itself, and the others in order from U+0100.
 _UNPRINTABLE = [*range(0x21), *range(0x7F, 0xA1), 0xAD]
 _BYTE_LEVEL = {0x100 + index: byte for index, byte in enumerate(_UNPRINTABLE)}
+# `translate` is slow for a character that its table lacks.
+_BYTE_OF = {byte: byte for byte in range(0x100)} | _BYTE_LEVEL
+_TEXT_BYTES = 160  # a place in the dict, an id and a string, without its characters
 _FALLBACK_BYTE = re.compile(r"<0x([0-9A-Fa-f]{2})>")
 _KNOWN_DECODERS = {"ByteLevel", "ByteFallback", "Metaspace", "Replace", "Fuse", "Strip"}
 
@@ -49,8 +52,8 @@ class Vocabulary:
         self.size = max(size, max(added, default=-1) + 1)
         while piece(self.size) is not None:  # the ids have gaps
             self.size += 1
-        self.texts: dict[int, str] = {}  # of the ordinary tokens seen so far that are whole characters
-        self.formats: dict[object, object] = {}  # a cache for marks.py, which goes when the tokenizer does
+        self.texts: Cache[int, str] = Cache(LEARNED)  # of the ordinary tokens that are whole characters
+        self.formats: Cache[object, object] = Cache(COMPILED)  # for marks.py
 
     @classmethod
     def of(cls, tokenizer: Any) -> Vocabulary:
@@ -116,10 +119,14 @@ class Vocabulary:
 
     def text_of(self, token_id: int) -> str | None:
         """The text of `token_id`, where that is an ordinary token of whole characters."""
-        if token_id not in self.texts and token_id not in self.added and (piece := self.bytes_of(token_id)):
-            with contextlib.suppress(UnicodeDecodeError):
-                self.texts[token_id] = piece.decode()
-        return self.texts.get(token_id)
+        known = self.texts.get(token_id)
+        if known or token_id in self.added:
+            return known
+        try:
+            text = self.bytes_of(token_id).decode()
+        except UnicodeDecodeError:
+            return None
+        return self.texts.store(token_id, text, _TEXT_BYTES + 4 * len(text)) if text else None
 
     def bytes_of(self, token_id: int) -> bytes:
         """What `token_id` adds in the middle of a text. That may be part of a character; an unknown id adds nothing."""
@@ -182,7 +189,7 @@ def _replacing(replacements: list[tuple[str, str]], has_fallback: bool) -> Calla
 
 def _decode_byte_level(piece: str) -> bytes:
     try:
-        return piece.translate(_BYTE_LEVEL).encode("latin-1")
+        return piece.translate(_BYTE_OF).encode("latin-1")
     except UnicodeEncodeError:  # The tokenizer, too, takes a piece outside the byte alphabet as it is spelled.
         return piece.encode()
 
