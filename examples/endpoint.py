@@ -2,8 +2,6 @@
 
 import argparse
 import json
-import time
-import uuid
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -16,7 +14,7 @@ from jinja2 import TemplateError
 from pydantic import BaseModel, Field
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from reasoning_parsers import InvalidRequestError, ParserManager
+from reasoning_parsers import CompletionWriter, InvalidRequestError, Message, ParserManager, Usage
 from reasoning_parsers.adapters.transformers import DeltaStreamer, GateLogitsProcessor
 from reasoning_parsers.structured_output import StructuredOutputManager, StructuredOutputsParams
 
@@ -80,25 +78,21 @@ def create_app(name: str, reasoning_parser: str | None, tool_parser: str | None)
             model.generate, **inputs, **sampling, max_new_tokens=limit, logits_processor=gates, streamer=streamer
         )
         job.add_done_callback(lambda job: job.exception() and streamer.end())
-        head = {"id": f"chatcmpl-{uuid.uuid4().hex}", "created": int(time.time()), "model": name}
+        writer = CompletionWriter(name)
 
-        def finish_reason() -> str:
-            return "length" if len(job.result()[0]) - len(prompt) == limit else parser.message.finish_reason
-
-        def event(delta: dict[str, Any], reason: str | None = None) -> str:
-            choice = {"index": 0, "delta": delta, "finish_reason": reason}
-            return f"data: {json.dumps({**head, 'object': 'chat.completion.chunk', 'choices': [choice]})}\n\n"
+        def ending() -> tuple[Message, Usage, str | None]:
+            output = job.result()[0, len(prompt) :]
+            usage = Usage(len(prompt), len(output), parser.count_reasoning_tokens(output))
+            return parser.message, usage, "length" if len(output) == limit else None
 
         def events() -> Iterator[str]:
-            yield event({"role": "assistant"})
-            yield from (event(delta.to_openai()) for delta in streamer)
-            yield event({}, finish_reason())
-            yield "data: [DONE]\n\n"
+            yield from map(writer.event, streamer)
+            message, _, reason = ending()
+            yield writer.last_events(message, finish_reason=reason)
 
         if chat.stream:
             return StreamingResponse(events(), media_type="text/event-stream")
-        choice = {"index": 0, "finish_reason": finish_reason(), "message": parser.message.to_openai()}
-        return {**head, "object": "chat.completion", "choices": [choice]}
+        return writer.whole(*ending())
 
     return app
 

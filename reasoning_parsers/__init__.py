@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+from .completion import CompletionWriter, Usage
 from .errors import GrammarError, InvalidRequestError, PluginError, UnknownParserError
 from .grammar.files import Grammar
 from .legacy.delegating import DelegatingParser
@@ -28,6 +29,7 @@ __version__ = "0.2.0"
 
 __all__ = [
     "BaseThinkingReasoningParser",
+    "CompletionWriter",
     "DelegatingParser",
     "Delta",
     "DeltaMessage",
@@ -47,5 +49,6 @@ __all__ = [
     "ToolCall",
     "ToolCallDelta",
     "UnknownParserError",
+    "Usage",
     "detect",
 ]

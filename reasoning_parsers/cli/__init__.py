@@ -17,6 +17,7 @@ from .names import list_names
 from .options import REASONING_KEYS
 from .parse import parse
 from .render import render
+from .serve import serve
 from .writing import visible
 
 
@@ -54,7 +55,7 @@ def _drop_what_cannot_be_written() -> None:
 
 @click.group(
     cls=_Commands,
-    commands=[parse, explain, render, detect, check, list_names],
+    commands=[parse, explain, render, serve, detect, check, list_names],
     context_settings={
         "help_option_names": ["-h", "--help"],
         "token_normalize_func": lambda word: word if word in REASONING_KEYS else word.replace("_", "-"),

@@ -24,18 +24,24 @@ def _tool_choice(value: str) -> Any:
     return load_json(value) if value.lstrip().startswith("{") else value
 
 
-_OPTIONS = (
+FORMAT_OPTIONS = (
     click.option("--reasoning-parser", metavar="NAME", help="The format of reasoning: a name or a .grammar file."),
     click.option("--tool-call-parser", metavar="NAME", help="The format of tool calls: a name or a .grammar file."),
     click.option("--grammar", metavar="FILE|NAME", help="One grammar for both reasoning and tool calls."),
-    click.option("--model", metavar="NAME|PATH", help="The model whose tokenizer hf or auto needs."),
-    click.option("--tools", type=json_or_file, metavar="FILE|JSON", help="The list of tools that were offered."),
-    click.option("--tool-choice", type=_tool_choice, metavar="CHOICE", help="auto, required, none, or a JSON object."),
-    click.option("--prompt", type=text_or_file, metavar="FILE|TEXT", help="The rendered prompt, or its end."),
+)
+TURN_OPTIONS = (
     click.option("--chat-template-kwargs", type=json_or_file, metavar="FILE|JSON", help="The template's arguments."),
     click.option(
         "--whitespace", type=click.Choice(["trim", "keep"]), default="trim", help="Trim layout at markers, or keep it."
     ),
+)
+_OPTIONS = (
+    *FORMAT_OPTIONS,
+    click.option("--model", metavar="NAME|PATH", help="The model whose tokenizer hf or auto needs."),
+    click.option("--tools", type=json_or_file, metavar="FILE|JSON", help="The list of tools that were offered."),
+    click.option("--tool-choice", type=_tool_choice, metavar="CHOICE", help="auto, required, none, or a JSON object."),
+    click.option("--prompt", type=text_or_file, metavar="FILE|TEXT", help="The rendered prompt, or its end."),
+    *TURN_OPTIONS,
 )
 _REQUEST = ("tools", "tool_choice", "prompt", "chat_template_kwargs", "whitespace")
 
@@ -102,12 +108,19 @@ def _factory(reasoning: str | None, tool: str | None, grammar: str | None, model
             "name the format with --reasoning-parser, --tool-call-parser or --grammar. "
             "`reasoning-parsers list` shows all names."
         )
+    refuse_mixed_formats(reasoning, tool, grammar)
+    return parser_factory(reasoning, tool, grammar, load_tokenizer(model) if model else None)
+
+
+def refuse_mixed_formats(reasoning: str | None, tool: str | None, grammar: str | None) -> None:
     if grammar and (reasoning or tool):
         raise click.UsageError(
             "--grammar gives the whole format. For half of it, pass the file to --reasoning-parser or "
             "--tool-call-parser instead."
         )
-    tokenizer = load_tokenizer(model) if model else None
+
+
+def parser_factory(reasoning: str | None, tool: str | None, grammar: str | None, tokenizer: Any) -> MakeParser:
     if grammar:
         pair = resolve(Path(grammar) if os.path.isfile(grammar) else grammar, tokenizer)
         return functools.partial(Parser, pair, tokenizer=tokenizer)
