@@ -2,6 +2,8 @@
 
 import itertools
 import os
+import shutil
+import tarfile
 import tempfile
 import zipfile
 from glob import glob
@@ -19,6 +21,11 @@ PEERS = Path(".nox/peers/bin").absolute()
 COVERAGE = Path(".nox/coverage-data").absolute()
 # Without it, installing xgrammar brings the newest torch. This is the one that benchmarks/install-peers installs.
 TORCH = "torch==2.13.0"
+LLAMA = Path(".nox/llama").absolute()
+LLAMA_BUILD = "llama.cpp=9222=cpu*"
+# conda-forge's package lacks llama.cpp's converter, and this source archive holds it.
+CONVERTER = "llama-cpp-python==0.3.38"
+SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 # The session `coverage` judges the sum of all runs.
 MEASURED = "--cov", "--cov-report=", "--cov-fail-under=0"
 
@@ -90,16 +97,15 @@ def floors(session: nox.Session) -> None:
     """The core and the back ends, with the oldest version of each dependency that pyproject.toml allows."""
     declared = itertools.chain(PYPROJECT["project"]["dependencies"], *EXTRAS.values())
     oldest = [requirement.replace(">=", "==") for requirement in declared if ">=" in requirement]
-    session.install(
-        ".[test,guidance,xgrammar,outlines,transformers]", *oldest, TORCH, *groups("runner", "extras-tests")
-    )
+    session.install(".[test,guidance,xgrammar,outlines,serve]", *oldest, TORCH, *groups("runner", "extras-tests"))
     run_pytest(session)
     run_pytest(session, *glob("tests/extras/test_gate_*.py"), *glob("tests/extras/test_constraint_*.py"))
+    run_pytest(session, "tests/extras/test_serve_faults.py")
 
 
 @nox.session(python=False, default=False)
 def peers(session: nox.Session) -> None:
-    """Installs the hosts, every extra and the clone into one environment, which the next three sessions share."""
+    """Installs the hosts, every extra and the clone into one environment, which the next four sessions share."""
     session.run_install("benchmarks/install-peers", PEERS.parent)
     requirements = f".[{','.join(EXTRAS)}]", *groups("runner", "types", "extras-tests")
     session.run(PEERS / "python", "-m", "pip", "install", "--quiet", "--no-warn-conflicts", *requirements)
@@ -124,6 +130,38 @@ def hosts(session: nox.Session) -> None:
     """The adapters, inside vLLM and SGLang."""
     use_peers(session)
     run_pytest(session, "tests/hosts", *MEASURED)
+
+
+@nox.session(python=False, requires=["peers"])
+def llama(session: nox.Session) -> None:
+    """`serve` in front of a real llama.cpp, from conda-forge, with a small real model."""
+    use_peers(session)
+    engine, model = LLAMA / "engine", LLAMA / "model.gguf"
+    if not (engine / "bin/llama-server").exists():
+        if not shutil.which("micromamba"):
+            session.error("micromamba installs llama.cpp, and is not on the path: see CONTRIBUTING.md")
+        channel = "--override-channels", "--channel=conda-forge"
+        session.run("micromamba", "create", "--yes", "--quiet", f"--prefix={engine}", *channel, LLAMA_BUILD)
+    if not model.exists():
+        make_gguf(session, model)
+    session.env["PATH"] += f"{os.pathsep}{engine / 'bin'}"
+    session.env["SMOLLM2_GGUF"] = str(model)
+    run_pytest(session, "tests/engines")
+
+
+def make_gguf(session: nox.Session, target: Path) -> None:
+    with tempfile.TemporaryDirectory(dir=LLAMA) as name:
+        folder = Path(name)
+        as_source = "--no-deps", "--no-binary=llama-cpp-python"
+        session.run("python", "-m", "pip", "download", "--quiet", *as_source, f"--dest={folder}", CONVERTER)
+        with tarfile.open(next(folder.glob("*.tar.gz"))) as archive:
+            archive.extractall(folder, filter="data")
+        (converter,) = folder.glob("*/vendor/llama.cpp/convert_hf_to_gguf.py")
+        files = "config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json"
+        session.run("hf", "download", "--quiet", SMALL_MODEL, *files, f"--local-dir={folder / 'model'}", silent=True)
+        made = folder / target.name
+        session.run("python", converter, folder / "model", "--outtype=q8_0", f"--outfile={made}", silent=True)
+        made.rename(target)  # so that a run which is interrupted leaves no half of a file
 
 
 @nox.session

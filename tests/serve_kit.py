@@ -242,12 +242,12 @@ class _Handler(BaseHTTPRequestHandler):
                 f"data: {json.dumps({'choices': [], 'usage': usage})}\r\n\r\ndata: [DONE]\r\n\r\n".encode()
             )
 
-    def event(self, text, reason=None):
+    def event(self, text, reason=None, **fields):
         if self.path == "/v1/completions":
-            event = {"choices": [{"text": text, "finish_reason": reason}]}
+            event = {"choices": [{"text": text, "finish_reason": reason, **fields}]}
         else:
             event = {"content": text, "stop": bool(reason), "stop_type": "limit" if reason == "length" else "eos"}
-            event |= {"tokens_evaluated": 7, "tokens_predicted": self.generated}
+            event |= {"tokens_evaluated": 7, "tokens_predicted": self.generated, **fields}
         self.wfile.write(f"data: {json.dumps(event)}\n\n".encode())
 
     def log_message(self, *_):

@@ -26,7 +26,7 @@ jobs:
           - python: "3.x" # the newest release
             sessions: lint package tests
           - python: "3.11"
-            sessions: tests types extras hosts coverage
+            sessions: tests types extras hosts llama coverage
     steps:
       - uses: actions/checkout@v5
         with:
@@ -36,4 +36,9 @@ jobs:
           python-version: ${{ matrix.python }}
           check-latest: true
           cache: pip
+      # The session `llama` installs llama.cpp from conda-forge with micromamba.
+      - if: contains(matrix.sessions, 'llama')
+        uses: mamba-org/setup-micromamba@v2
+        with:
+          init-shell: none
       - run: .ci/run --sessions ${{ matrix.sessions }}

@@ -15,7 +15,7 @@ from .upstream import Upstream, UpstreamError
 Prompt = str | list[int]
 
 
-class Piece(NamedTuple):
+class EnginePiece(NamedTuple):
     """A part of the output, and what the engine says of the generation with it.
 
     Args:
@@ -24,6 +24,7 @@ class Piece(NamedTuple):
         finish_reason: Why the generation has ended, in OpenAI's words, if it has.
         prompt_tokens: The length of the prompt.
         generated: How many tokens the generation has so far.
+        stopped_at: The stop string or end token that ended it, where the engine has left that out of the text.
     """
 
     text: str
@@ -31,6 +32,7 @@ class Piece(NamedTuple):
     finish_reason: str | None = None
     prompt_tokens: int | None = None
     generated: int | None = None
+    stopped_at: str = ""
 
 
 @dataclass(frozen=True)
@@ -91,19 +93,19 @@ class Engine(ABC):
         """The streaming request for `generation`."""
 
     @abstractmethod
-    def read(self, event: Any) -> Piece:
+    def read(self, event: Any) -> EnginePiece:
         """What one `event` of that stream holds."""
 
-    def piece(self, text: str) -> Piece:
+    def piece(self, text: str) -> EnginePiece:
         """A piece of `text` that we write for the model."""
-        return Piece(text)
+        return EnginePiece(text)
 
     def encode(self, text: str) -> list[int]:
         """The tokens of `text`. It needs the tokenizer."""
         return list(self.tokenizer.encode(text, add_special_tokens=False))
 
 
-def read_completion(event: Any) -> Piece:
+def read_completion(event: Any) -> EnginePiece:
     """An event of `/v1/completions`, which several engines have."""
     choice = event["choices"][0] if event["choices"] else {}
     usage = event.get("usage") or {}
@@ -112,4 +114,4 @@ def read_completion(event: Any) -> Piece:
         raise UpstreamError(f"The upstream ended the generation with {reason!r}")
     if reason and reason not in ("length", "content_filter"):
         reason = "length" if reason == "repetition" else "stop"  # engines have several words for an end token
-    return Piece(choice.get("text") or "", (), reason, usage.get("prompt_tokens"), usage.get("completion_tokens"))
+    return EnginePiece(choice.get("text") or "", (), reason, usage.get("prompt_tokens"), usage.get("completion_tokens"))

@@ -20,7 +20,7 @@ from ..grammar.literals import all_literals
 from ..parser import Parser, request_format
 from ..schema.subschemas import resolve, subschemas
 from ..schema.types import standardize_type
-from .engine import Engine, Generation, Piece, Prompt
+from .engine import Engine, EnginePiece, Generation, Prompt
 from .upstream import Upstream, UpstreamError, expecting
 
 _FINISH_REASONS = {"eos": "stop", "word": "stop", "limit": "length"}
@@ -82,9 +82,10 @@ class LlamaCppEngine(Engine):
             body["repeat_penalty"] = body.pop("repetition_penalty")
         return body | (_constraint(generation.constraint) if generation.constraint else {})
 
-    def read(self, event: Any) -> Piece:
+    def read(self, event: Any) -> EnginePiece:
         reason = _FINISH_REASONS[event["stop_type"]] if event["stop"] else None
-        return Piece(event["content"], (), reason, event["tokens_evaluated"], event["tokens_predicted"])
+        counts = event["tokens_evaluated"], event["tokens_predicted"]
+        return EnginePiece(event["content"], (), reason, *counts, stopped_at=event.get("stopping_word", ""))
 
     async def _tokens_to_keep(self, upstream: Upstream, parser: Parser) -> list[str]:
         """Without the tokenizer, the engine is asked for the tokens of the markers. Ordinary ones do no harm."""

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ..errors import InvalidRequestError, MissingTokenizerError
-from .engine import Engine, Generation, Piece, Prompt, read_completion
+from .engine import Engine, EnginePiece, Generation, Prompt, read_completion
 from .request import SAMPLING
 from .upstream import Upstream
 
@@ -65,5 +65,10 @@ class OpenAIEngine(Engine):
             body["stop"] = stop
         return body
 
-    def read(self, event: Any) -> Piece:
-        return read_completion(event)
+    def read(self, event: Any) -> EnginePiece:
+        piece = read_completion(event)
+        if piece.finish_reason != "stop":
+            return piece
+        choice = event["choices"][0]
+        stop = choice.get("stop_reason") or choice.get("matched_stop") or ""  # vLLM's and SGLang's: a text or a token
+        return piece._replace(stopped_at=self.tokenizer.decode([stop]) if isinstance(stop, int) else stop)

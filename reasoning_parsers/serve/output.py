@@ -5,7 +5,7 @@ from __future__ import annotations
 from array import array
 from collections.abc import Iterable
 
-from .engine import Engine, Piece, Prompt
+from .engine import Engine, EnginePiece, Prompt
 
 
 class Written:
@@ -20,7 +20,7 @@ class Written:
         self._texts: list[str] = []
         self._id_counts = array("i")  # after each piece
 
-    def add(self, piece: Piece) -> None:
+    def add(self, piece: EnginePiece) -> None:
         """Appends a `piece`."""
         self._texts.append(piece.text)
         self.ids.extend(piece.ids)
@@ -34,7 +34,7 @@ class Written:
         """The `prompt` with this after it, in the prompt's form."""
         return prompt + self.text() if isinstance(prompt, str) else [*prompt, *self.ids]
 
-    def cut(self, end: int, engine: Engine) -> list[Piece]:
+    def cut(self, end: int, engine: Engine) -> list[EnginePiece]:
         """The text before `end`. It keeps the model's own tokens as far as they fit, and `engine` gives the rest."""
         length = kept_length = kept_ids = 0
         for text, id_count in zip(self._texts, self._id_counts, strict=True):
@@ -42,27 +42,30 @@ class Written:
             if text and length <= end:  # a piece with no text is part of the next character
                 kept_length, kept_ids = length, id_count
         text = self.text()
-        return [Piece(text[:kept_length], self.ids[:kept_ids].tolist()), engine.piece(text[kept_length:end])]
+        return [EnginePiece(text[:kept_length], self.ids[:kept_ids].tolist()), engine.piece(text[kept_length:end])]
 
 
-class Tally:
+class GenerationTally:
     """What the pieces of one generation have said of it.
 
     Attributes:
         finish_reason: Why it ended, or None while it has not.
         prompt_tokens: The length of its prompt, if the engine has told.
+        stopped_at: What ended it, if the engine has left that out of the text and told.
     """
 
     def __init__(self) -> None:
         self.finish_reason: str | None = None
         self.prompt_tokens: int | None = None
+        self.stopped_at = ""
         self._generated = 0
         self._uncounted: list[str] = []
 
-    def add(self, pieces: Iterable[Piece]) -> None:
+    def add(self, pieces: Iterable[EnginePiece]) -> None:
         """Counts more `pieces`."""
         for piece in pieces:
-            self.finish_reason = piece.finish_reason or self.finish_reason
+            if piece.finish_reason:
+                self.finish_reason, self.stopped_at = piece.finish_reason, piece.stopped_at
             self.prompt_tokens = piece.prompt_tokens or self.prompt_tokens
             if piece.generated is not None:
                 self._generated = piece.generated

@@ -15,7 +15,7 @@ from starlette.types import Send
 from ..completion import CompletionWriter
 from ..message import Delta, Message, ToolCallDelta
 from .plan import Plan
-from .turn import Outcome
+from .turn import FinishedTurn
 
 _STREAM_HEADERS = [
     (b"content-type", b"text/event-stream; charset=utf-8"),
@@ -39,7 +39,7 @@ class Reply:
     async def add(self, deltas: list[Delta]) -> None:
         """Takes the next `deltas` of the turn."""
 
-    async def finish(self, outcome: Outcome) -> None:
+    async def finish(self, outcome: FinishedTurn) -> None:
         """Ends the response with the turn's `outcome`."""
         message, fields = self._select_calls(outcome.message, needs_complete=True)
         await self._send_json(200, self._writer.whole(message, outcome.usage, outcome.cut_by, **fields))
@@ -99,7 +99,7 @@ class StreamedReply(Reply):
         if events:
             await self._write(events)
 
-    async def finish(self, outcome: Outcome) -> None:
+    async def finish(self, outcome: FinishedTurn) -> None:
         message, fields = self._select_calls(outcome.message, needs_complete=not self._streams_arguments)
         events = []
         for index, call in enumerate([] if self._streams_arguments else message.tool_calls):

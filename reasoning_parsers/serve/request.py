@@ -32,11 +32,11 @@ _REASONING_KEYS = ("reasoning", "reasoning_content", "thinking")
 _Stop = Annotated[str, Field(min_length=1)]
 
 
-class _Options(BaseModel, extra="forbid", strict=True):
+class _ClosedObject(BaseModel, extra="forbid", strict=True):
     pass
 
 
-class _StreamOptions(_Options):
+class _StreamOptions(_ClosedObject):
     include_usage: bool | None = None
     include_obfuscation: Literal[False] | None = None
 
@@ -65,7 +65,7 @@ class _HistoryMessage(BaseModel, strict=True):
     audio: None = None
 
 
-class ChatRequest(_Options):
+class ChatRequest(_ClosedObject):
     """The body of a request. `Parser` and `StructuredOutputsParams` check the fields that are typed `Any`."""
 
     messages: list[_HistoryMessage] = Field(min_length=1)

@@ -20,9 +20,9 @@ from ..completion import Usage
 from ..constraints.arguments import Parameters
 from ..constraints.spec import Spec
 from ..message import Delta, Message
-from .engine import Engine, Generation, Piece
+from .engine import Engine, EnginePiece, Generation
 from .markup import CallMarkup
-from .output import Tally, Written
+from .output import GenerationTally, Written
 from .plan import Plan, is_json
 from .upstream import Upstream, UpstreamError, expecting
 
@@ -30,7 +30,7 @@ Emit = Callable[[list[Delta]], Awaitable[None]]
 
 
 @dataclass(frozen=True)
-class Outcome:
+class FinishedTurn:
     """A finished turn.
 
     Args:
@@ -61,26 +61,29 @@ class ServedTurn:
         self._parser = plan.make_parser()
         self._written = Written()  # what the parser has read
         self._cut_by: str | None = None
+        self._end_token = ""  # that ended the last generation, and is not in its text
         self._prompt_tokens: int | None = None
         self._generated = 0
         # For an engine that gives no ids, with no tokenizer at hand: tokens so far, at the edges of the reasoning.
         self._before_reasoning: int | None = None
         self._after_reasoning = 0
 
-    async def run(self) -> Outcome:
+    async def run(self) -> FinishedTurn:
         """Generates the turn to its end."""
         plan = self._plan
         if not plan.is_steered:
             await self._continue(stop=plan.stop)
         elif await self._reason():
             await self._steer()
+        if self._end_token:  # in some formats it also closes a call
+            await self._write(self._end_token)
         await self._emit([self._parser.finish()])
         text, ids = self._written.text(), self._written.ids
         message = self._parser.message
         if plan.has_checks:
             unmet = await asyncio.to_thread(plan.unmet_demands, message, text, ids)
             message = message.model_copy(update={"problems": [*message.problems, *unmet]})
-        return Outcome(message, text, await asyncio.to_thread(self._usage, text, ids), self._cut_by)
+        return FinishedTurn(message, text, await asyncio.to_thread(self._usage, text, ids), self._cut_by)
 
     # Steering
 
@@ -151,6 +154,7 @@ class ServedTurn:
         await self._continue(_arguments_constraint(plan.schemas[name]))
         if is_json(self._written.text()[start:]):  # after arguments that were cut off, the closing could complete them
             await self._write(markup.closing)
+            self._end_token = ""
 
     async def _choose_tool(self, markup: CallMarkup) -> str | None:
         """Each choice goes on past the name, or the model could not end a name that begins another."""
@@ -173,7 +177,7 @@ class ServedTurn:
             async for pieces in batches:
                 await self._emit([self._read(piece) for piece in pieces])
 
-    def _read(self, piece: Piece) -> Delta:
+    def _read(self, piece: EnginePiece) -> Delta:
         self._written.add(piece)
         delta = self._parser.parse_delta(piece.text, piece.ids)
         if delta.reasoning and piece.generated is not None:
@@ -184,9 +188,10 @@ class ServedTurn:
 
     async def _generate(
         self, constraint: Spec | None = None, stop: Sequence[str] = ()
-    ) -> AsyncGenerator[list[Piece], None]:
+    ) -> AsyncGenerator[list[EnginePiece], None]:
         """One generation, from the turn so far. It raises unless the engine says why it ended."""
         engine, plan = self._engine, self._plan
+        self._end_token = ""
         budget = None if plan.max_tokens is None else plan.max_tokens - self._generated
         if budget is not None and budget <= 0:
             self._cut_by = "length"
@@ -194,7 +199,7 @@ class ServedTurn:
         prompt = self._written.after(plan.prompt)
         generation = Generation(self._parser, prompt, plan.sampling, budget, stop, constraint)
         body = await engine.body(self._upstream, generation)
-        tally = Tally()
+        tally = GenerationTally()
         try:
             async with aclosing(self._upstream.events(engine.completion_path, body)) as batches:
                 async for events in batches:
@@ -209,6 +214,8 @@ class ServedTurn:
         if tally.finish_reason is None:
             raise UpstreamError("The upstream broke off its answer")
         self._cut_by = None if tally.finish_reason == "stop" else tally.finish_reason
+        if tally.stopped_at in self._parser.stop_strings:
+            self._end_token = tally.stopped_at
 
     # The result
 

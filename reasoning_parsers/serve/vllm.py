@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ..constraints.spec import Spec
-from .engine import Engine, Generation, Piece, Prompt, read_completion
+from .engine import Engine, EnginePiece, Generation, Prompt, read_completion
 from .upstream import Upstream, UpstreamError, expecting
 
 
@@ -52,15 +52,15 @@ class VllmEngine(Engine):
             body["structured_outputs"] = _structured_outputs(generation.constraint)
         return body
 
-    def read(self, event: Any) -> Piece:
+    def read(self, event: Any) -> EnginePiece:
         piece = read_completion(event)
         ids = event["choices"][0].get("token_ids") if event["choices"] else ()
         if ids is None and piece.text:
             raise UpstreamError("This vLLM returns no token ids. Use --engine openai with it")
-        return Piece(piece.text, ids or (), piece.finish_reason)
+        return EnginePiece(piece.text, ids or (), piece.finish_reason)
 
-    def piece(self, text: str) -> Piece:
-        return Piece(text, self.encode(text))
+    def piece(self, text: str) -> EnginePiece:
+        return EnginePiece(text, self.encode(text))
 
 
 def _structured_outputs(constraint: Spec) -> dict[str, Any]:

@@ -158,6 +158,19 @@ def test_the_prompt_shows_only_the_tools_that_may_be_called(upstream, server):
     assert [body.get("tools") for body in upstream.bodies("/apply-template")] == [None, WEATHER]
 
 
+def test_an_end_token_that_closes_a_call_is_put_back(upstream):
+    text = Parser("beam").render(Message(tool_calls=[ToolCall("", "weather", OSLO)]))
+    (end,) = [end for end in Parser("beam").stop_strings if text.endswith(end)]
+
+    def stopping_at(word):
+        return lambda handler: (handler.begin(), handler.event(text.removesuffix(end), "stop", stopping_word=word))
+
+    upstream.play(stopping_at(end), stopping_at("the request's own"), prompt="")
+    with in_thread(upstream.url, parsers=("beam", "beam")) as server:
+        assert ask(server, tools=WEATHER).calls == [("weather", OSLO)]
+        assert ask(server, tools=WEATHER).calls == []
+
+
 def test_a_strict_tool_is_checked(upstream, server):
     upstream.play(OPENING + '{"city": 1}}\n</tool_call>')
     assert ask(server, tools=[tool("weather", strict=True)]).codes == ["schema_violation"]
