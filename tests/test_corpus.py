@@ -124,3 +124,10 @@ def test_a_bad_corpus_is_refused_by_line(read, text, error):
 def test_a_missing_corpus_is_named(tmp_path):
     with pytest.raises(CorpusError, match=r"none\.corpus: cannot read the corpus: No such file"):
         read_corpus(tmp_path / "none.corpus")
+
+
+@pytest.mark.parametrize(("line", "passes"), [("", True), ('problems: ["quoted_call"]', True), ("problems: []", False)])
+def test_a_case_that_states_no_problems_allows_a_quoted_call(read, line, passes):
+    output = "`<call>f#7#{}</call>` is one."
+    (case,) = read(f'=== An example\n---\n{output}\n---\ncontent: "{output}"\n{line}')
+    assert (list(faults(case, GRAMMAR)) == []) == passes

@@ -95,7 +95,9 @@ def assert_nothing_late(new_parser: NewParser, chunks: Sequence[str]) -> None:
     whole = _whole(new_parser(), "".join(chunks))
     field = next((field for field in _FIELDS if getattr(whole, field).endswith(_PLAIN)), None)
     # After a brace, the plain text may be in a string of a record that has yet to name its tool.
-    if field and "{" not in getattr(whole, field):
+    # After a slip, it may be in a value whose closer is still to come.
+    follows_slip = any(problem.code == "malformed_call" and problem.call is not None for problem in whole.problems)
+    if field and "{" not in getattr(whole, field) and not follows_slip:
         sent = _joined(_feed(new_parser(), chunks))[field]
         _equal(f"{field} that can no longer be markup is withheld", chunks, sent=sent, due=getattr(whole, field))
 

@@ -24,6 +24,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from ..engine import problems
 from ..errors import GrammarError, InvalidRequestError, UnknownParserError
 from ..grammar.files import Grammar
 from ..grammar.pairs import has_calls, has_reasoning
@@ -37,6 +38,8 @@ SUFFIX = ".corpus"
 _OPTIONS: dict[str, Any] = {"reasoning_parser": str | None, "tool_parser": str | None, "prompt": str, "kwargs": dict}
 _OPTIONS |= {"tools": list | dict, "tool_choice": str | dict, "whitespace": str, "interleaved": bool}
 _EXPECTED = {"reasoning": str, "content": str, "call": dict, "incomplete": str, "id": str, "problems": list}
+# These say only why text stayed text, and are younger than the format. A case with no `problems` line allows them.
+_REMARKS = {problems.DRAFT.code, problems.UNPARSED_MARKUP.code}
 _ENTRY = re.compile(r'(?:(call|incomplete):\s*([^\s{"]+)|(\w+):)(.*)')
 
 
@@ -55,6 +58,7 @@ class Case:
     expected: dict[str, Any] = field(default_factory=lambda: {"reasoning": "", "content": "", "problems": []})
     calls: list[tuple[str, str, bool]] = field(default_factory=list)  # name, arguments, complete
     ids: dict[int, str] = field(default_factory=dict)
+    states_problems: bool = False
 
 
 def read_corpus(path: str | os.PathLike[str]) -> list[Case]:
@@ -114,6 +118,7 @@ def _read_entry(cases: list[Case], line: str, keys: dict[str, Any]) -> None:
         case.ids[len(case.calls) - 1] = value
     else:
         (case.options if keys is _OPTIONS else case.expected)[key] = value
+        case.states_problems = case.states_problems or key == "problems"
 
 
 def parser_for(case: Case, grammar: Grammar) -> Parser:
@@ -149,7 +154,8 @@ def faults(case: Case, grammar: Grammar) -> Iterator[str]:
 
 def _differences(case: Case, message: Message, deltas: list[Delta] | None = None) -> Iterator[str]:
     got: dict[str, Any] = {"reasoning": message.reasoning, "content": message.content}
-    got["problems"] = sorted({problem.code for problem in message.problems})
+    codes = {problem.code for problem in message.problems}
+    got["problems"] = sorted(codes if case.states_problems else codes - _REMARKS)
     texts = [call.arguments for call in message.tool_calls]
     if deltas is not None:
         got |= {key: "".join(getattr(delta, key) for delta in deltas) for key in ("reasoning", "content")}
@@ -160,7 +166,7 @@ def _differences(case: Case, message: Message, deltas: list[Delta] | None = None
         for call, text in zip(message.tool_calls, texts, strict=True)
     ]
     got["ids"] = {n: call.id for n, call in enumerate(message.tool_calls) if n in case.ids}
-    problems = sorted(set(map(str, case.expected["problems"])))
-    for key, expected in (case.expected | {"problems": problems, "calls": case.calls, "ids": case.ids}).items():
+    stated = sorted(set(map(str, case.expected["problems"])))
+    for key, expected in (case.expected | {"problems": stated, "calls": case.calls, "ids": case.ids}).items():
         if got[key] != expected:
             yield f"{key}: expected {expected!r}, got {got[key]!r}"
