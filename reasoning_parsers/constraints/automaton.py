@@ -126,7 +126,7 @@ def without_markers(
             states.append((position, begun))
         return f"s{numbers[position, begun]}"
 
-    rules = []
+    rules: list[str] = []
     for position, begun in states:  # it grows meanwhile
         options = ['""'] if position in positions.final else []
         under_way = steps(begun)

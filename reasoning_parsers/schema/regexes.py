@@ -146,7 +146,7 @@ class _PatternReader:
     def _alternation(self, depth: int) -> Regex:
         if depth > limits.SCHEMA_PATTERN_NESTING:
             raise ValueError(f"it has over {limits.SCHEMA_PATTERN_NESTING} groups inside each other")
-        options = []
+        options: list[Regex] = []
         while not options or self._skip("|"):
             items = []
             while self._peek() not in ("", "|", ")"):

@@ -100,8 +100,9 @@ class _Relaxer:
             return None
         if keyword != "allOf" or len(parts) == 1:
             del used[keyword]
-        if keyword == "$ref":
-            return self._reference(node)
+        return self._reference(node) if keyword == "$ref" else self._combination(keyword, parts, node)
+
+    def _combination(self, keyword: str, parts: list[Any], node: JsonSchema) -> JsonSchema | None:
         # A branch that has no `type` of its own takes that of the whole.
         inherited = {"type": node["type"]} if "type" in node else {}
         parts = [inherited | part if isinstance(part, dict) else inherited for part in parts]
