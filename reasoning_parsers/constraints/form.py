@@ -10,6 +10,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 
 from ..engine.tokens.added import AddedTokenSplitter
 from ..schema.regexes import Characters, Regex, Repetition, regex_text
@@ -89,8 +90,7 @@ class OtherWord:
                 following.setdefault(word[:length], set()).update(word[length : length + 1])
                 if length < len(word) and word[length] not in self.alphabet:
                     break
-        tail = regex_text(Repetition(self.alphabet))
-        parting = [(start, regex_text(self.alphabet.without(taken)) + tail) for start, taken in following.items()]
+        parting = [(start, _word_from(self.alphabet, frozenset(taken))) for start, taken in following.items()]
         return parting + [(start, "") for start in following if start and start not in self.words]
 
 
@@ -150,6 +150,11 @@ def listed(item: Node, separator: Node, least: int, most: int | None = None) -> 
         most_later = None if most is None else most - 1
         items = row(item, Loop(row(separator, item), max(0, least - 1), most_later))
     return items if least else optional(items)
+
+
+@lru_cache(1024)
+def _word_from(alphabet: Characters, not_first: frozenset[str]) -> str:
+    return regex_text(alphabet.without(not_first)) + regex_text(Repetition(alphabet))
 
 
 def size_of(node: Node) -> int:
