@@ -239,11 +239,11 @@ def test_escapes_and_newlines_in_a_value_survive_any_size_of_delta(name, text, v
     assert parser.message.spans == parser.parse(text).spans
 
 
-@pytest.mark.parametrize("extra", ["}", ",}", " x}"])
-def test_text_between_whole_arguments_and_the_closer_is_a_problem(extra):
+@pytest.mark.parametrize(("extra", "kept"), [("}}", ""), (",}", ""), (" x}", "x}")])
+def test_text_between_whole_arguments_and_the_closer_is_a_problem(extra, kept):
     record = '<tool_call>{"name": "f", "arguments": {}'
-    _, content, calls, problems = read("hermes", record + "}" * (extra == "}") + extra + "</tool_call>")
-    assert (content, calls, problems) == (extra.strip(), [("f", "{}", True)], ["malformed_call"])
+    _, content, calls, problems = read("hermes", record + extra + "</tool_call>")
+    assert (content, calls, problems) == (kept, [("f", "{}", True)], ["malformed_call"])
     assert read("hermes", record + "}\nDone.")[1:] == ("Done.", calls, [])
 
 
@@ -256,7 +256,8 @@ def test_text_between_whole_arguments_and_the_closer_is_a_problem(extra):
 )
 def test_a_value_that_lacks_its_closer_takes_in_none_of_the_calls(name, opening, closers):
     assert read(name, f"{opening}x{closers}")[2:] == ([("f", '{"s": "x"}', True)], ["malformed_call"])
-    assert read(name, f"{opening}x{closers.split()[0]}")[3] == ["truncated_call"]
+    assert read(name, f"{opening}x{closers.split()[0]}")[2] == [("f", '{"s": "x"}', True)]
+    assert read(name, f"{opening}x{closers.split()[0]} y")[3] == ["truncated_call"]
     [(_, arguments, _)] = read(name, f"{opening}x{closers}y</parameter>{closers}")[2]
     assert json.loads(arguments) == {"s": f"x{closers}y"}
 
