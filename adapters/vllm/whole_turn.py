@@ -136,7 +136,7 @@ class _Turn:
             thoughts = [row(self._opener(block), self._rest_of(block, call_follows=False)) for block in self._openable]
             return row(opened, Loop(either(thoughts)))
         if self._open:
-            return row(self._rest_of(self._open, call_follows=call_follows), layout)
+            return row(self._repeated_opener(self._open), self._rest_of(self._open, call_follows=call_follows), layout)
         thoughts = [
             row(self._opener(block), self._rest_of(block, call_follows=call_follows)) for block in self._openable
         ]
@@ -147,20 +147,31 @@ class _Turn:
         # The prompt may have written the first message's header.
         return row(optional(self._header), opener.rstrip() if self.in_messages else opener.strip())
 
+    def _repeated_opener(self, block: Block) -> Node:
+        """A model may write the opener of a block that is open already. Most openers can pass as the block's text."""
+        opener = self._written(block.opener)
+        is_barred = any(marker in opener for marker in self._barred_in(block))
+        return optional(self._opener(block)) if is_barred else ""
+
     def _rest_of(self, block: Block, *, call_follows: bool) -> Node:
         """A block's text and its closer. Where a call must follow, its opener may take the closer's place."""
-        format = self._format
-        ends = block_ends(format, block, calls_allowed=self._calls_allowed)
-        calls = format.calls if self._calls_allowed or self.in_messages else None
-        barred = opening_markers(Choice(tuple(filter(None, (*ends.markers, format.end)))))
-        call_openers = opening_markers(calls) if calls else set()
-        barred |= {marker for marker in call_openers if not is_punctuation(marker)}
-        if self.in_messages:  # inside a message, a word cannot begin the next one
-            barred = {marker for marker in barred if not marker[0].isalnum()}
+        barred, calls = self._barred_in(block), self._format.calls
         text = Run("", tuple(sorted(barred)), free=True)
         closer = self._written(block.closer).strip()
-        ends_at_call = calls and ends.call is CallEffect.ENDS and opening_markers(calls, at_start=True) <= barred
-        return row(text, optional(closer) if call_follows and ends_at_call else closer)
+        call_ends_it = block_ends(self._format, block).call is CallEffect.ENDS
+        if call_follows and calls and call_ends_it and opening_markers(calls, at_start=True) <= barred:
+            return row(text, optional(closer))
+        return row(text, closer)
+
+    def _barred_in(self, block: Block) -> set[str]:
+        """What would end the block or the turn, or begin a call that no schema has checked."""
+        format = self._format
+        barred = opening_markers(Choice(tuple(filter(None, (*block_ends(format, block).markers, format.end)))))
+        if format.calls and (self._calls_allowed or self.in_messages):
+            barred |= {marker for marker in opening_markers(format.calls) if not is_punctuation(marker)}
+        if self.in_messages:  # inside a message, a word cannot begin the next one
+            return {marker for marker in barred if not marker[0].isalnum()}
+        return barred
 
     def _answer_wrapper(self) -> tuple[Node, Node]:
         if not self._format.answers:
