@@ -21,10 +21,13 @@ EXCLUDED = {
     "keep/layout-stays": NO_OPTION,
     "repeat/asked-for": NO_OPTION,
     "flush/kimi-ends-in-section-opener": NO_TOOLS,
+    "flush/gigachat3-ends-in-opener-that-begins-with-an-end-token": NO_TOOLS,
     "types/no-schema": NO_TOOLS,
     "hermes-schemas-unknown": NO_TOOLS,
     "types/responses-form": TOOL_FORM,
     "types/anthropic-form": TOOL_FORM,
+    "tools/mcp-form": TOOL_FORM,
+    "responses-namespace-schema": TOOL_FORM,
     "names/alias/tool/Granite_20B_FC": EXACT_NAMES,
     "names/alias/reasoning/Qwen3-5": EXACT_NAMES,
 }

@@ -1,5 +1,6 @@
 """The entry point: what it offers, and that it harms no server that does not select us."""
 
+import asyncio
 import importlib
 import json
 import os
@@ -10,6 +11,8 @@ from unittest.mock import Mock
 import pytest
 import vllm
 from vllm.config import StructuredOutputsConfig
+from vllm.entrypoints.anthropic.serving import AnthropicServingMessages
+from vllm.entrypoints.openai.chat_completion.protocol import ChatCompletionStreamResponse
 from vllm.parser import ParserManager
 from vllm.reasoning import ReasoningParserManager
 from vllm.renderers.online_renderer import OnlineRenderer
@@ -187,3 +190,20 @@ def test_gpt_oss_takes_only_vllms_own_names(monkeypatch):
 def test_a_tokenizer_that_cannot_be_read_stops_the_start():
     with pytest.raises(ValueError, match="fast transformers tokenizer"):
         ParserManager.get_parser(reasoning_parser_name="rp_qwen3", tokenizer=object())
+
+
+def test_reasoning_that_reopens_in_the_chunk_of_a_calls_end_does_not_cut_the_call():
+    select("rp_hermes")
+    first = {"index": 0, "id": "c", "function": {"name": "f", "arguments": '{"a": 1'}}
+    rest = {"index": 0, "function": {"arguments": "2}"}}
+
+    async def chunks():
+        for delta in ({}, {"tool_calls": [first]}, {"reasoning": "Hm.", "tool_calls": [rest]}):
+            yield ChatCompletionStreamResponse(model="m", choices=[{"index": 0, "delta": delta}])
+
+    async def events():
+        stream = AnthropicServingMessages.message_stream_converter(None, chunks())
+        return [json.loads(event.partition("data: ")[2]).get("delta", {}) async for event in stream]
+
+    texts = [delta.get("partial_json") or delta.get("thinking") for delta in asyncio.run(events())]
+    assert list(filter(None, texts)) == ['{"a": 1', "2}", "Hm."]
