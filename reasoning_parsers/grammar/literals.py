@@ -42,6 +42,12 @@ def first_literals(expr: Expr) -> set[str]:
     return _edge_literals(expr, last=False) - {""}
 
 
+def certain_first_literals(expr: Expr) -> set[str]:
+    """`first_literals` if every match begins with one of them, and otherwise none."""
+    literals = _edge_literals(expr, last=False)
+    return set() if "" in literals or may_be_empty(expr) else literals
+
+
 def last_literals(expr: Expr) -> set[str]:
     """The literals that a match can end with; "" where it can end with a word."""
     return _edge_literals(expr, last=True)

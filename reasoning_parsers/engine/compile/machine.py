@@ -63,7 +63,6 @@ class Machine(Shared):
             format.thoughts or format.answers or format.markup or self.parses_calls or self.in_messages
         )
         self.has_drafts = self.parses_calls and not self.in_messages and not format.resumes  # rule 28
-        self.lone_groups: set[str] = set()  # of the transitions into a call that must be the whole content
         self.calls = format.calls and CallStates(format.calls, format.notation, options.tools_known)
         self.content = self._state(self._content_routes, reasoning=False, between_markers=self.in_messages)
         self._after_call = self.content
@@ -167,9 +166,7 @@ class Machine(Shared):
 
     def _bare_routes(self) -> list[Route]:
         bare = self.calls.routes(self.content, BARE) if self.calls else []
-        if self.format.notation.bare_alone:
-            self.lone_groups.update(group for route in bare for group in route.transitions)
-        return bare
+        return list(map(_alone, bare)) if self.format.notation.bare_alone else bare
 
     def _early_openers(self) -> list[Route]:
         """Rule 30: a section's opener is markup where a line of text stands between it and a call."""
@@ -262,6 +259,11 @@ class Machine(Shared):
 
 def _is_only_markup(route: Route) -> bool:
     return all(isinstance(way, TextTransition) and way.action is Action.MARKUP for way in route.transitions.values())
+
+
+def _alone(route: Route) -> Route:
+    transitions = {group: replace(way, must_be_alone=True) for group, way in route.transitions.items()}
+    return replace(route, transitions=transitions)
 
 
 def _from_a_literal(route: Route) -> Route:

@@ -11,26 +11,26 @@ For `call = "<call>" NAME ("<key>" KEY "<value>" VALUE "</value>")* "</call>"`:
     value    --  </value> <key>           -->  between
     value    --  </value> </call>         -->  content
 
-A state's patterns are compiled when a stream first reaches it.
+A route's pattern is compiled when a stream first needs it (alternatives.py).
 """
 
 from __future__ import annotations
 
 import itertools
-import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum, IntEnum, auto
 from functools import cached_property
 from typing import Any
 
-from ...grammar.literals import first_literals
-from ..budget import COMPILED, compile_pattern
+from ...grammar.literals import certain_first_literals, first_literals
+from ..budget import COMPILED
 from ..shared import Shared
+from .alternatives import Alternative, first_match, next_match
 from .markers import TagPair
-from .patterns import Marker, Matcher, Spelling, either, one_of, same, searching
+from .patterns import Marker, Matcher, Spelling, either, one_of, same
 
-_CHARACTER_BYTES = 12  # of a pattern's source, in its three forms, by route and merged
+_CHARACTER_BYTES = 6  # of a pattern's source, in its three forms
 _TRANSITION_BYTES = 1000
 _group_numbers = itertools.count()
 
@@ -52,6 +52,11 @@ class Stage(IntEnum):
 class Transition:
     opener: Marker | None = None  # the first marker on the way
     gives_up: bool = False  # it is what is left where no arguments follow
+    must_be_alone: bool = False  # it leads into a call that must be the whole content
+
+    def with_groups(self, names: Mapping[str, str]) -> Transition:
+        """The same transition, for a pattern whose groups have these new names."""
+        return self
 
 
 @dataclass(frozen=True, slots=True)
@@ -107,6 +112,9 @@ class CallTransition(Transition):
     def __post_init__(self) -> None:
         object.__setattr__(self, "begins", self.role in (Role.BEGINS, Role.FOLLOWS))
 
+    def with_groups(self, names: Mapping[str, str]) -> Transition:
+        return replace(self, groups={hole: names[group] for hole, group in self.groups.items()})
+
 
 @dataclass(frozen=True, slots=True)
 class ElementTransition(Transition):
@@ -115,6 +123,9 @@ class ElementTransition(Transition):
     key_group: str
     opens: bool
     before_text: bool = False  # a closer that text follows, which only an element inside another allows
+
+    def with_groups(self, names: Mapping[str, str]) -> Transition:
+        return replace(self, key_group=names[self.key_group])
 
 
 @dataclass(frozen=True)
@@ -156,6 +167,10 @@ class Route:
     def is_unambiguous(self) -> bool:
         return self.first is not None and self.first.is_unambiguous
 
+    @cached_property
+    def alternative(self) -> Alternative:
+        return Alternative(self.spelling, certain_first_literals(self.first.expr) if self.first else set())
+
 
 class Transitions(Shared):
     """The ways out of a state, in order of precedence. A match's `lastgroup` is its key in `by_group`."""
@@ -163,61 +178,44 @@ class Transitions(Shared):
     def __init__(self, routes: list[Route]) -> None:
         self._regular = [route for route in routes if not route.is_suspicion]
         self._has_suspicions = len(self._regular) < len(routes)
-        merged = Route.any_of(self._regular + [route for route in routes if route.is_suspicion])
-        self.by_group: Mapping[Any, Transition] = merged.transitions
+        ordered = self._regular + [route for route in routes if route.is_suspicion]
+        self._alternatives = [route.alternative for route in ordered]
+        self.by_group: dict[Any, Transition] = {}
+        for route in ordered:
+            names = route.alternative.names
+            for group, transition in route.transitions.items():
+                if group in names:
+                    self.by_group.setdefault(names[group], transition.with_groups(names))
         self.literals = {text for route in routes if route.first for text in first_literals(route.first.expr)}
         firsts = one_of(text[0] for text in self.literals)
         self.first_character = f"[{firsts}]" if firsts else "(?!)"  # as a pattern
-        self._spelling = merged.spelling
-        COMPILED.spent += _CHARACTER_BYTES * len(merged.spelling.live) + _TRANSITION_BYTES * len(self.by_group)
+        characters = sum(len(route.spelling.live) for route in routes)
+        COMPILED.spent += _CHARACTER_BYTES * characters + _TRANSITION_BYTES * len(self.by_group)
 
     @cached_property
     def regular(self) -> Transitions:
         """These without the suspicions."""
-        return _RegularTransitions(self._regular, self) if self._has_suspicions else self
+        return Transitions(self._regular) if self._has_suspicions else self
 
     @cached_property
     def search(self) -> Matcher:
         """Finds the next transition, whole or begun, in running text."""
-        return searching(self._spelling.live, self.literals).search
+        return next_match(self._alternatives, self.match, self.literals)
 
     @cached_property
     def match(self) -> Matcher:
         """A transition, whole or begun, at a position."""
-        return compile_pattern(self._spelling.live).match
+        return first_match(self._alternatives, "live")
 
     @cached_property
     def match_whole(self) -> Matcher:
         """A whole transition, where no more output can come."""
-        return compile_pattern(self._spelling.whole).match
+        return first_match(self._alternatives, "whole")
 
     @cached_property
     def match_cut(self) -> Matcher:
         """The first markers of a transition, and then the end of the output."""
-        return compile_pattern(self._spelling.cut + r"\Z").match
-
-
-class _RegularTransitions(Transitions):
-    """Suspicions are tried last, so the patterns of `everything` serve here too, and nothing more is compiled."""
-
-    def __init__(self, routes: list[Route], everything: Transitions) -> None:
-        super().__init__(routes)
-        self._everything = everything
-
-    @cached_property
-    def match(self) -> Matcher:
-        return self._without_suspicions(self._everything.match)
-
-    @cached_property
-    def match_whole(self) -> Matcher:
-        return self._without_suspicions(self._everything.match_whole)
-
-    def _without_suspicions(self, match: Matcher) -> Matcher:
-        def match_regular(text: str, position: int) -> re.Match[str] | None:
-            found = match(text, position)
-            return found if found and found.lastgroup in self.by_group else None
-
-        return match_regular
+        return first_match(self._alternatives, "cut")
 
 
 class _TransitionsByStage(dict[Stage, Transitions]):

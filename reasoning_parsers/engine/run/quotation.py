@@ -98,7 +98,7 @@ class QuotingReader(TextReader):
 
     def take(self, transition: Transition, found: re.Match[str], stop: int) -> bool:
         if isinstance(transition, CallTransition):
-            if transition.begins and self.buffer.position >= self._cleared_until and self._doubts(found):
+            if transition.begins and self.buffer.position >= self._cleared_until and self._doubts(transition):
                 return False
         elif isinstance(transition, TextTransition):
             if transition.action is Action.LEFTOVER and self._has_unread_call():
@@ -145,13 +145,13 @@ class QuotingReader(TextReader):
 
     # Calls
 
-    def _doubts(self, found: re.Match[str]) -> bool:
+    def _doubts(self, transition: CallTransition) -> bool:
         """Whether the call that begins here is in doubt. If so, it is held."""
         machine, buffer, fields = self._machine, self.buffer, self._fields
         is_first = not fields.reasoning.visible
         may_be_draft = fields.state.reasoning and machine.has_drafts and not (is_first and machine.announces_calls)
         code = self.code_in(fields.open).open_code()
-        if not (may_be_draft or code or found.lastgroup in machine.lone_groups):
+        if not (may_be_draft or code or transition.must_be_alone):
             return False
         if buffer.position >= self._reach:
             self._nested = 0
