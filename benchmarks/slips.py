@@ -20,11 +20,10 @@ from collections import Counter
 from pathlib import Path
 
 from reasoning_parsers import Message, ParserManager, ToolCall, testing
-from reasoning_parsers.grammar.files import built_in_files
-from reasoning_parsers.registry import built_in
 from reasoning_parsers.testing.slips import outcome, slips
 
 sys.path.append(str(Path(__file__).parent.parent / "tests"))
+from built_ins import tool_families
 from toy_tokenizers import detokenize, encode, essence, streamed, with_markers
 
 # A slip in CDATA would spell another valid value.
@@ -50,8 +49,8 @@ TURNS = {
 
 
 def families():
-    """Each grammar that has a tool parser, by the first of its names."""
-    return {grammar.tool_names[0]: grammar for grammar in map(built_in, built_in_files()) if grammar.tool_names}
+    """Each grammar that can call any tool, by the first of its names."""
+    return {grammar.tool_names[0]: grammar for grammar in tool_families().values()}
 
 
 def schema(value):

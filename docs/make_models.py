@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from reasoning_parsers import Grammar, GrammarError, InvalidRequestError, Parser, registry
+from reasoning_parsers.grammar.alternatives import fixed_calls
 from reasoning_parsers.grammar.files import built_in_files, format_of
 from reasoning_parsers.grammar.format import Format
 from reasoning_parsers.grammar.pairs import Pair
@@ -93,7 +94,10 @@ def reasoning_cells(format: Format) -> list[str]:
 
 def is_constrained(grammar: Grammar) -> bool:
     types = ("string", "integer", "boolean", "array", "object")
-    tool = {"name": "f", "parameters": {"properties": {name: {"type": name} for name in types}}}
+    calls = format_of(grammar, {}).calls
+    fixed_name, fixed_keys = fixed_calls(calls)[-1] if calls else ("", frozenset())
+    properties = {key: {"type": "string"} for key in fixed_keys} or {name: {"type": name} for name in types}
+    tool = {"name": fixed_name or "f", "parameters": {"properties": properties}}
     try:
         return Parser(grammar, tools=[tool], tool_choice="required").tool_constraint("xgrammar") is not None
     except InvalidRequestError:

@@ -9,16 +9,17 @@ import sys
 from pathlib import Path
 
 import pytest
+from built_ins import tool_families
 from toy_tokenizers import byte_level
 
-from reasoning_parsers import Grammar, InvalidRequestError, Parser, ParserManager, registry
+from reasoning_parsers import Grammar, InvalidRequestError, Parser, ParserManager
 from reasoning_parsers.engine.compile.reasoning import block_ends
 from reasoning_parsers.grammar.expressions import written
-from reasoning_parsers.grammar.files import built_in_files, format_of
+from reasoning_parsers.grammar.files import format_of
 from reasoning_parsers.grammar.literals import all_literals
 
 MODELS_PAGE = runpy.run_path(str(Path(__file__).parent.parent / "docs" / "make_models.py"))
-FAMILIES = {grammar.name: grammar for grammar in map(registry.built_in, built_in_files()) if grammar.tool_names}
+FAMILIES = tool_families()
 TOOLS = [{"name": "f", "parameters": {"properties": {"a": {"type": "string"}}}}]
 
 

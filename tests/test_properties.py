@@ -6,6 +6,7 @@ import json
 import random
 
 import pytest
+from built_ins import calls_any_tool
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -101,7 +102,7 @@ def test_pairs(reasoning, tool):
     check_any_request(make, testing.damaged(make), 0.12)
 
 
-@pytest.mark.parametrize("grammar", [g for g in GRAMMARS if has_calls(g)], ids=lambda grammar: grammar.name)
+@pytest.mark.parametrize("grammar", [g for g in GRAMMARS if calls_any_tool(g)], ids=lambda grammar: grammar.name)
 def test_a_string_argument_streams_as_it_arrives(grammar):
     tools = [{"name": "f", "parameters": {"properties": {"s": {"type": "string"}}}}]
     parser = Parser(grammar, tools=tools)

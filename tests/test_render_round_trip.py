@@ -4,6 +4,7 @@ import json
 import random
 
 import pytest
+from built_ins import calls_any_tool
 
 from reasoning_parsers import InvalidRequestError, Parser, registry
 from reasoning_parsers.grammar.files import built_in_files, format_of
@@ -22,7 +23,7 @@ ELEMENTS = ["<html>", "</html>", "</path>"]
 MESSAGES = 30
 
 every_family = pytest.mark.parametrize("grammar", GRAMMARS, ids=lambda grammar: grammar.name)
-every_tool_family = pytest.mark.parametrize("grammar", [g for g in GRAMMARS if g.tool_names], ids=lambda g: g.name)
+every_tool_family = pytest.mark.parametrize("grammar", [*filter(calls_any_tool, GRAMMARS)], ids=lambda g: g.name)
 
 
 def call(name, **arguments):
@@ -56,7 +57,7 @@ class Noise:
         self.markers = sorted(all_literals(format.expressions()))
         self.prefix = Parser(grammar).parse("").content
         self.reasons = bool(format.thoughts) and not format.unsplit
-        self.call = example(grammar, call("write", path="a", html="b", mode="c")) if grammar.tool_names else ""
+        self.call = example(grammar, call("write", path="a", html="b", mode="c")) if calls_any_tool(grammar) else ""
 
     def text(self):
         rng, pieces = self.rng, []

@@ -9,7 +9,8 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from ..engine.values.json_text import quoted
-from ..grammar.expressions import Hole, Record, Repeat, holes, written
+from ..grammar.alternatives import fixed_calls
+from ..grammar.expressions import Expr, Hole, Implied, Record, Repeat, Sequence, holes, written
 from ..grammar.settings import Notation
 from .arguments import Parameters, any_arguments
 from .form import Data, Node, Run, either, row
@@ -28,12 +29,22 @@ class CallConstraint:
         name: The tool's name.
         parameters: The tool's schema.
         markers: The markers of the format's calls.
+        fixed_keys: The keys of its calls, where the format fixes them.
     """
 
     notation: Notation
     name: str
     parameters: Parameters
     markers: tuple[str, ...]
+    fixed_keys: frozenset[str] = frozenset()
+
+    def fitted_to(self, calls: Expr) -> CallConstraint:
+        """With the keys of the first way through `calls` that fixes some, and suits the tool."""
+        schema = self.parameters.schema
+        for name, keys in fixed_calls(calls):
+            if keys and name in ("", self.name) and schema.required <= keys <= schema.declared:
+                return replace(self, fixed_keys=keys)
+        return self
 
     def with_any_arguments(self) -> CallConstraint:
         """A relaxed tool whose schema is of no use at all. This one's `left_out` then says so."""
@@ -47,10 +58,12 @@ class CallConstraint:
         options = self.parameters.options(self.parameters.root)
         return [key for option in options for key in (*option.get("properties", ()), *option.get("required", ()))]
 
-    def part(self, expr: Hole | Record | Repeat) -> Node:
-        """What stands for a hole, a record or the loop over the arguments."""
+    def part(self, expr: Hole | Record | Repeat | Sequence) -> Node:
+        """What stands for a hole, a record, the loop over the arguments, or an implied key and what follows it."""
         if isinstance(expr, Hole):
-            return self.hole(expr.name)
+            return "" if isinstance(expr, Implied) else self.hole(expr.name)
+        if isinstance(expr, Sequence):
+            return self._implied_argument(expr)
         return self.record(expr) if isinstance(expr, Record) else self.arguments(expr)
 
     def arguments(self, loop: Repeat) -> Node:
@@ -59,6 +72,17 @@ class CallConstraint:
         separator = "".join(map(written, loop.items[1:]))
         options = self.parameters.options(self.parameters.root)
         return either(constraint.members(option, self.parameters.schema, separator) for option in options)
+
+    def _implied_argument(self, argument: Sequence) -> Node:
+        implied, *rest = argument.items
+        assert isinstance(implied, Implied)
+        keys = [implied.text] if implied.text else self.parameters.schema.declared_in_order
+        if len(keys) != 1:
+            raise ValueError("it must have just one parameter")
+        constraint = ArgumentConstraint(Sequence(tuple(rest)), self.notation, self.parameters, self.markers)
+        options = self.parameters.options(self.parameters.root)
+        nodes = (option.get("properties", {}).get(keys[0], {}) for option in options)
+        return either(constraint.argument(keys[0], node, self.parameters.schema.member(keys[0])) for node in nodes)
 
     def record(self, record: Record) -> Node:
         """A call as the JSON object that `record` describes."""

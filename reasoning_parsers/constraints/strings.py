@@ -82,6 +82,8 @@ class RawString:
                 self.parameters.left_out.add("anyOf")
             elif rivals:
                 first = none_of(self._initials().union(*(_FIRST_CHARACTERS[name] for name in rivals)))
+            elif not self.closer:  # the output ends it, so it cannot be blank, nor begin as JSON arguments do
+                first = none_of([*self._initials(), *" \t\r\n{"])
             return Run(first, self.barred, free=True, then=self.closer)
         allow_only(option, *STRING_KEYWORDS)
         if rivals or (self.parameters.is_relaxed and (self.has_entities or self.read_as & _FIRST_CHARACTERS.keys())):

@@ -79,11 +79,12 @@ class ArgumentConstraint:
             inside = replace(self, any_key=OtherWord(tuple(option.get("properties", ())), alphabet))
 
         def member(key: str | None, node: Any) -> Node:
-            return inside._argument(key, node, schema.undeclared_member() if key is None else schema.member(key))
+            return inside.argument(key, node, schema.undeclared_member() if key is None else schema.member(key))
 
         return members(option, member, separator, self.parameters)
 
-    def _argument(self, key: str | None, node: Any, schema: Schema) -> Node:
+    def argument(self, key: str | None, node: Any, schema: Schema) -> Node:
+        """The argument `key`, or any that is not declared, whose subschema `node` the parser reads as `schema`."""
         if key is None and isinstance(self.expr, Element) and not self.parameters.is_relaxed:
             raise ValueError("keys that are not declared, which each closer would have to repeat")
         spellings = _spellings(self.expr)
@@ -141,6 +142,8 @@ class ArgumentConstraint:
             return row(*(fills.get(item.name, "") if isinstance(item, Hole) else written(item) for item in items))
 
         before = filled(spelling.before)
+        if isinstance(self.expr, Element) and not self.expr.nests and key is not None:
+            return self._flat_frame(self.expr, before, key)
         barred = [_first_literal(spelling.after), _first_literal([*spelling.before, *spelling.after])]
         for verbatim in self._verbatim():
             opener = written(verbatim.before[-1])
@@ -148,6 +151,14 @@ class ArgumentConstraint:
             if spelling.hole == "STRING":  # one lexeme, so that it wins over that value's text
                 before = (*before[:-1], str(before[-1]).removesuffix(opener), Run("", then=opener))
         return _Frame(before, filled(spelling.after), tuple(dict.fromkeys(filter(None, (*barred, *self.markers)))))
+
+    def _flat_frame(self, element: Element, before: tuple[Node, ...], key: str) -> _Frame:
+        """The value of an element that does not nest may hold any tags but those of the tool's own keys."""
+        opener, closer = ([written(item) for item in tag.children[::2]] for tag in element.items)
+        after = word(self.notation, "KEY", key).text.join(closer)
+        starts = [opener[0].strip() + name for name in self.parameters.schema.declared_in_order]
+        barred = [after.strip(), *(start + end for start in starts for end in (opener[1].strip(), " "))]
+        return _Frame(before, (after,), (*barred, *self.markers))
 
     def _string(
         self,
@@ -161,7 +172,7 @@ class ArgumentConstraint:
         text = RawString(
             self.parameters,
             barred=frame.barred,
-            closer=str(frame.after[0]),
+            closer=str(frame.after[0]) if frame.after else "",
             read_as=STRING if spelling.states_type() else schema.types(),
             siblings=siblings,
             has_entities=spelling.hole in self.notation.entities,
@@ -189,7 +200,8 @@ class ArgumentConstraint:
 
     def _children(self, option: JsonSchema, schema: Schema) -> Node | None:
         """A list or an object as child elements. None where only JSON text is sure to read back."""
-        if not isinstance(self.expr, Element) or schema.types() & {"array", "object"} != {option["type"]}:
+        nests = isinstance(self.expr, Element) and self.expr.nests
+        if not nests or schema.types() & {"array", "object"} != {option["type"]}:
             return None
         if not self.parameters.can_spell_out(option, self.depth):
             return None
@@ -198,7 +210,7 @@ class ArgumentConstraint:
         with contextlib.suppress(ValueError):
             if option["type"] == "array":
                 allow_only(option, "items", "minItems", "maxItems")
-                item = inner._argument(self.notation.item, option.get("items"), schema.item(0))
+                item = inner.argument(self.notation.item, option.get("items"), schema.item(0))
                 least, most = counts(option, "minItems", "maxItems")
                 return None if most == 0 else listed(item, "", least if may_be_empty else max(least, 1), most)
             if may_be_empty or option.get("required"):

@@ -14,11 +14,13 @@ from .. import limits
 from .expressions import (
     FIELDS,
     VALUES,
+    Ahead,
     Call,
     Choice,
     Element,
     Expr,
     Hole,
+    Implied,
     Record,
     Reference,
     Repeat,
@@ -89,6 +91,9 @@ def _check_anchor(expr: Expr, *, is_first: bool) -> None:
 
 
 def _check_opener(calls: Expr, firsts: list[Expr]) -> None:
+    for first in firsts:
+        if isinstance(first, Ahead | Implied):
+            raise first.at.error("a call cannot begin with this, which takes no text", "Put a marker before it.")
     begins_with_word = any(map(hole_name, firsts)) or all(isinstance(first, Hole) for first in firsts)
     if begins_with_word and "^" not in holes(calls):
         raise calls.at.error("a call could begin with any word", "Begin it with a marker, or with ^.")
@@ -96,7 +101,7 @@ def _check_opener(calls: Expr, firsts: list[Expr]) -> None:
 
 def _needs_closer(node: Expr) -> bool:
     """Whether it is a hole that only the literal after it can end. ARGS ends with its own bracket."""
-    return hole_name(node) not in ("", "ARGS")
+    return hole_name(node) not in ("", "ARGS") and not isinstance(node, Implied)
 
 
 def _check_unambiguous(follow: FollowSets) -> None:
@@ -109,12 +114,19 @@ def _check_unambiguous(follow: FollowSets) -> None:
         if len(rivals) > 1:
             fault = f"two holes are possible at one point: {' and '.join(sorted(rivals))}"
             raise rivals[max(rivals)].at.error(fault, "Put a different literal before each.")
+        _check_one_implied([node for nodes in successors for node in nodes if isinstance(node, Implied)])
         fresh = set(successors) - seen
         todo += fresh
         seen |= fresh
         if len(seen) > limits.GRAMMAR_STATES:
             fault = f"the grammar has more than {limits.GRAMMAR_STATES} states"
             raise next(iter(fresh.pop())).at.error(fault, "Use fewer alternatives.")
+
+
+def _check_one_implied(nodes: list[Implied]) -> None:
+    if len({(node.name, node.text, node.choice) for node in nodes}) > 1:
+        last = max(nodes, key=lambda node: (node.at.line, node.at.column))
+        raise last.at.error("two names or keys could be implied at one point", "Put a different literal before each.")
 
 
 def _successors(state: frozenset[Expr], follow: FollowSets) -> list[frozenset[Expr]]:
@@ -125,7 +137,7 @@ def _successors(state: frozenset[Expr], follow: FollowSets) -> list[frozenset[Ex
             if node is not EDGE:
                 _check_divided(last, node)
                 symbol = node.text.strip() if isinstance(node, Text) else getattr(node, "name", node)
-                by_symbol[symbol].add(node)
+                by_symbol[symbol, isinstance(node, Implied)].add(node)
     return [frozenset(nodes) for nodes in by_symbol.values()]
 
 
@@ -178,7 +190,7 @@ def _check_parts(call: Call, naming_holes: set[str]) -> None:
 def _check_end(follow: FollowSets, last: Expr) -> None:
     arguments_may_follow = any(holes(node) & {"KEY", "ARGS"} for node in reachable(follow, last))
     if _needs_closer(last) or isinstance(last, Element) or arguments_may_follow:
-        raise last.at.error("nothing marks the end of the call", "End `call` with a literal that is required.")
+        raise last.at.error("nothing marks the end of the call", "End `call` with a literal that is required, or &end.")
 
 
 def _check_once(follow: FollowSets) -> None:

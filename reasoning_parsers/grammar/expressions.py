@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 from unicodedata import east_asian_width
 
 from ..errors import GrammarError
@@ -62,6 +62,18 @@ class Hole(Expr):
 
 
 @dataclass(frozen=True, eq=False)
+class Implied(Hole):
+    """A NAME or KEY that the model does not write. It is `text`, or the parameter that `choice` picks of the tool's."""
+
+    text: str = ""
+    choice: Literal["", "next", "only"] = ""
+
+
+class Echo(Hole):
+    """The LABEL in a call's closing tag, which must be that call's name."""
+
+
+@dataclass(frozen=True, eq=False)
 class Reference(Expr):
     """A rule's name. None is left in a format, but for `&name`, which is `ahead`."""
 
@@ -94,8 +106,20 @@ class Unless(Group):
         return ()
 
 
+class Ahead(Group):
+    """`&(item)`: nothing, where the markup `item` comes next. `&end` has no item, and is where the output ends."""
+
+    @property
+    def children(self) -> tuple[Expr, ...]:
+        return ()
+
+
 class Splice(Group):
     """A literal with rules spliced in: items in order, with nothing between them."""
+
+
+class Exact(Sequence):
+    """Nothing, last but one in the `Splice` of `@"literal"`. The whitespace before it is therefore no layout."""
 
 
 class Choice(Group):
@@ -110,8 +134,11 @@ class Header(Group):
     """The rule `header`, as its only item, where a block begins with it."""
 
 
+@dataclass(frozen=True, eq=False)
 class Element(Group):
-    """An argument that nests: its opener and its closer, each with a KEY."""
+    """An argument between an opener and a closer that each have its KEY. Unless it `nests`, its value is text."""
+
+    nests: bool = True
 
 
 @dataclass(frozen=True, eq=False)
@@ -172,7 +199,8 @@ def may_be_empty(expr: Expr) -> bool:
         return any(map(may_be_empty, expr.items))
     if isinstance(expr, Repeat):
         return expr.optional or may_be_empty(expr.items[0])
-    return not isinstance(expr, Record) and all(map(may_be_empty, expr.children))
+    # A lookahead takes no text, but it marks a place as a marker does.
+    return not isinstance(expr, Record | Ahead) and all(map(may_be_empty, expr.children))
 
 
 def written(expr: Expr) -> str:

@@ -9,6 +9,7 @@ must have its rules written out. For `"<a>" (KEY "=")* "</a>"`:
 from __future__ import annotations
 
 from collections import defaultdict
+from dataclasses import replace
 
 from .expressions import (
     SKIPPED,
@@ -70,7 +71,7 @@ def _copy(node: Expr) -> Expr:
     """A rule that is used twice shares its leaves, but each use is a position of its own."""
     if isinstance(node, Text):
         return Text(node.text, at=node.at)
-    return Hole(node.name, at=node.at) if isinstance(node, Hole) else node
+    return replace(node) if isinstance(node, Hole) else node
 
 
 def hole_name(node: Expr) -> str:

@@ -5,9 +5,24 @@ For `"<a>"? "<b>" NAME "</b>"`, the first literals are `<a>` and `<b>`, and the 
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
-from .expressions import Choice, Expr, Hole, Record, Repeat, Splice, Text, descend, holes, may_be_empty, written
+from .expressions import (
+    Ahead,
+    Choice,
+    Echo,
+    Exact,
+    Expr,
+    Hole,
+    Record,
+    Repeat,
+    Splice,
+    Text,
+    descend,
+    holes,
+    may_be_empty,
+    written,
+)
 
 _PUNCTUATION_LENGTH = 3
 
@@ -58,6 +73,8 @@ def _edge_literals(expr: Expr, *, last: bool) -> set[str]:
         return {expr.text.strip()} - {""}
     if isinstance(expr, Hole):
         return {""}
+    if isinstance(expr, Ahead):
+        return _edge_literals(expr.items[0], last=last) if expr.items and not last else set()
     items = expr.children[:1] if isinstance(expr, Repeat) else expr.children
     found: set[str] = set()
     for item in reversed(items) if last else items:
@@ -65,6 +82,38 @@ def _edge_literals(expr: Expr, *, last: bool) -> set[str]:
         if not isinstance(expr, Choice) and not may_be_empty(item):
             break
     return found
+
+
+def ends_exactly(expr: Expr) -> bool:
+    """Whether every way to write the markup ends in an exact literal, `@"..."`."""
+    if isinstance(expr, Splice):
+        return isinstance(expr.items[-2], Exact)
+    if isinstance(expr, Choice):
+        return all(map(ends_exactly, expr.items))
+    return bool(expr.children) and not isinstance(expr, Repeat) and ends_exactly(expr.children[-1])
+
+
+def begins_line(expr: Expr) -> bool:
+    """Whether LINE stands before the first literal of its first alternative."""
+    if isinstance(expr, Hole):
+        return expr.name == "LINE"
+    for item in expr.children[:1] if isinstance(expr, Choice | Repeat) else expr.children:
+        if begins_line(item) or not may_be_empty(item):
+            return begins_line(item)
+    return False
+
+
+def may_be_output_end(expr: Expr) -> bool:
+    """Whether `&end` alone is one way to write the markup."""
+    if isinstance(expr, Ahead):
+        return not expr.items
+    return (isinstance(expr, Choice) or len(expr.children) == 1) and any(map(may_be_output_end, expr.children))
+
+
+def closing_tags(calls: Expr, names: Collection[str]) -> tuple[str, ...]:
+    """The closers that repeat a call's name, for each of the `names`."""
+    tags = [node.children for node in descend(calls) if any(isinstance(item, Echo) for item in node.children)]
+    return tuple((written(before) + name + written(after)).strip() for before, _, after in tags for name in names)
 
 
 def opening_markers(expr: Expr, *, at_start: bool = False) -> set[str]:

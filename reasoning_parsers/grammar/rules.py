@@ -3,6 +3,9 @@
 With `tag = "think"`, the body `"<$tag>" REASONING` becomes `"<think>" REASONING`. The rules `call` and `header` leave a
 `Call` or a `Header` node around their body, and an argument that nests in itself becomes an `Element`. Any other
 recursion is refused, so the result is a finite tree, whose only references are lookaheads such as `&calls`.
+
+XML repeats a word in its closing tags. In `"<" KEY ">" VALUE "</" KEY ">"` that makes an `Element` too, and in
+`"<" NAME ">" ... "</" NAME ">"` the second NAME becomes an `Echo`.
 """
 
 from __future__ import annotations
@@ -14,13 +17,16 @@ from dataclasses import replace
 from .. import limits
 from .expressions import (
     HOLES,
+    Ahead,
     Call,
     Choice,
+    Echo,
     Element,
     Expr,
     Group,
     Header,
     Hole,
+    Implied,
     Reference,
     Sequence,
     Splice,
@@ -31,6 +37,7 @@ from .expressions import (
     is_loop,
     is_markup,
     may_be_empty,
+    written,
 )
 from .size_checks import check_size
 
@@ -71,18 +78,20 @@ class Rules:
             expr = replace(expr, items=tuple(self._expand(item, inside, depth + 1) for item in expr.items))
         if is_loop(expr) and may_be_empty(expr.children[0]) and not _has_reference(expr):
             raise expr.at.error("this loop can repeat with nothing in it", "Give it a literal that is not optional.")
-        if isinstance(expr, Unless):
-            _check_lookahead(expr)
+        if isinstance(expr, Unless | Ahead):
+            _check_lookahead(expr, is_in_call="call" in inside)
         if isinstance(expr, Splice):
             expr = _join_constants(expr)
         _check_literal_lengths(expr)
-        return expr
+        return _with_closing_tag(expr) if isinstance(expr, Sequence) else expr
 
     def _resolve(self, reference: Reference, inside: tuple[str, ...], depth: int) -> Expr:
         name, at = reference.name, reference.at
         if reference.ahead:
+            if name == "end" and "call" in inside:
+                return Ahead((), at=at)
             if name not in ("calls", "thought", "answer"):
-                raise at.error(f"cannot look ahead to `{name}`", "Write &calls, &thought or &answer.")
+                raise at.error(f"cannot look ahead to `{name}`", "Write &calls, &thought or &answer; in a call, &end.")
             return reference
         if name not in self._bodies:
             raise at.error(f"undefined rule `{name}`", self._fix_undefined(reference))
@@ -111,11 +120,38 @@ def _check_literal_lengths(expr: Expr) -> None:
         raise expr.at.error(f"this literal is longer than {limits.LITERAL_LENGTH} characters", "Split it.")
 
 
-def _check_lookahead(unless: Unless) -> None:
-    (ahead,) = unless.items
-    if not is_markup(ahead) or may_be_empty(ahead) or any(is_loop(n) or isinstance(n, Unless) for n in descend(ahead)):
-        raise unless.at.error("&! takes markers alone, with no loop", "Give it a literal or WORD, or a choice of them.")
-    check_size(ahead)
+def _check_lookahead(lookahead: Unless | Ahead, *, is_in_call: bool) -> None:
+    (item,) = lookahead.items
+    sign = "&!" if isinstance(lookahead, Unless) else "&(...)"
+    if isinstance(lookahead, Ahead) and not is_in_call:
+        raise lookahead.at.error(
+            "&(...) can stand only in `call`", "To end a block, write &calls, &thought or &answer."
+        )
+    is_nested = any(is_loop(node) or isinstance(node, Unless | Ahead) for node in descend(item))
+    if not is_markup(item) or may_be_empty(item) or is_nested:
+        fix = "Give it a literal or WORD, or a choice of them."
+        raise lookahead.at.error(f"{sign} takes markers alone, with no loop", fix)
+    check_size(item)
+
+
+def _with_closing_tag(sequence: Sequence) -> Expr:
+    """The sequence, with a last tag that repeats an earlier KEY or NAME tied to that word."""
+    items, at = sequence.items, sequence.at
+    opener, between, closer = items[:3], items[3:-3], items[-3:]
+    if _tag_hole(closer) == "NAME" and any("NAME" in holes(item) for item in items[:-3]):
+        tag = Sequence((closer[0], Echo("LABEL", at=closer[1].at), closer[2]), at=closer[0].at)
+        return replace(sequence, items=(*items[:-3], tag))
+    is_value = len(between) == 1 and isinstance(between[0], Hole) and between[0].name == "VALUE"
+    if is_value and _tag_hole(opener) == _tag_hole(closer) == "KEY" and "/" in written(closer[0]):
+        return Element((Sequence(opener, at=at), Sequence(closer, at=at)), nests=False, at=at)
+    return sequence
+
+
+def _tag_hole(items: tuple[Expr, ...]) -> str:
+    """The hole of three items such as `"<" KEY ">"`, or "" for any others."""
+    if len(items) < 3 or not isinstance(items[1], Hole) or isinstance(items[1], Implied):
+        return ""
+    return items[1].name if all(is_markup(item) and not may_be_empty(item) for item in items[::2]) else ""
 
 
 def _has_reference(expr: Expr) -> bool:

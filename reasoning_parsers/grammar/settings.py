@@ -43,11 +43,14 @@ _FORMS = {
     ),
     "quote": (r"[^\s\0]{0,32}", "one quoted marker of at most 32 characters, with no whitespace"),
     "item": _ONE,
-    "bare": (r"alone|first", "`alone` or `first`"),
+    "bare": (r"alone|first|direct", "`alone`, `first` or `direct`"),
+    "names": (r"((offered|spaced)\0?)*", "any of offered and spaced"),
+    "no_call": (r"(?s).*", "the names of pseudo-tools"),
+    "trim": _FLAG,
     "entities": (r"((NAME|KEY|VALUE)\0?)*", "any of NAME, KEY and VALUE"),
     "tolerate": (
-        r"((nested_quotes|wrapped_arguments|name_suffix)\0?)*",
-        "any of nested_quotes, wrapped_arguments and name_suffix",
+        r"((nested_quotes|wrapped_arguments|name_suffix|python_arguments)\0?)*",
+        "any of nested_quotes, wrapped_arguments, name_suffix and python_arguments",
     ),
 }
 
@@ -90,6 +93,10 @@ class Start:
                 start = replace(start, inside=inside, cases=(), only_unprompted="unprompted" in statement.words)
         return start
 
+    def is_inside(self, *, has_header: bool) -> bool:
+        """The default, for a prompt that `has_header` at its end, or for one that says nothing."""
+        return self.inside and not (has_header and self.only_unprompted)
+
     def switched(self, kwargs: Mapping[str, Any]) -> bool | None:
         """Whether the request turns reasoning on or off, or None where it does not say."""
         for condition, inside in self.cases:
@@ -111,6 +118,11 @@ class Notation:
     entities: frozenset[str] = frozenset()
     tolerates: frozenset[str] = frozenset()
     bare_alone: bool = False  # a call with no opener counts only if it is the whole content
+    bare_direct: bool = False  # such a call counts only if not even whitespace precedes it
+    offered_names: bool = False  # only an offered tool's name makes a call
+    spaced_names: bool = False
+    pseudo_tools: frozenset[str] = frozenset()  # a call of one is markup
+    trims_values: bool = False
 
     @cached_property
     def id_form(self) -> IdForm:
@@ -125,4 +137,9 @@ class Notation:
             frozenset(settings.get("entities", ())),
             frozenset(settings.get("tolerate", ())),
             bare_alone=settings.get("bare") == ("alone",),
+            bare_direct=settings.get("bare") == ("direct",),
+            offered_names="offered" in settings.get("names", ()),
+            spaced_names="spaced" in settings.get("names", ()),
+            pseudo_tools=frozenset(settings.get("no_call", ())),
+            trims_values=settings.get("trim", ("no",)) != ("no",),
         )

@@ -16,10 +16,13 @@ import lark
 
 from .. import limits
 from .expressions import (
+    Ahead,
     Choice,
     Dialect,
+    Exact,
     Expr,
     Hole,
+    Implied,
     Location,
     Record,
     Reference,
@@ -29,6 +32,7 @@ from .expressions import (
     Splice,
     Text,
     Unless,
+    written,
 )
 
 VERSION = 1
@@ -47,6 +51,7 @@ marked: BANG sequence
      | TILDE marked_atom -> tolerated | UNLESS atom -> unless
 marked_atom: BANG atom -> marked
 ?atom: STRING | HOLE | RULE | AHEAD | "(" choice ")" | BRACE member ("," member)* "}" -> record
+     | AT STRING -> exact | PEEK choice ")" -> ahead | HOLE "=" (STRING | RULE) -> implied
 member: STRING ("|" (STRING | marked_key))* COLON HOLE
 marked_key: "!" STRING
 
@@ -55,6 +60,8 @@ SLASH: "/"
 TILDE: "~"
 BANG: "!"
 UNLESS: "&!"
+PEEK: "&("
+AT: "@"
 BRACE: "{"
 COLON: ":"
 REPEAT: /\?!|[?*+]/
@@ -67,8 +74,8 @@ STRING: /"(\\.|[^"\\\n])*"|'(\\.|[^'\\\n])*'/
 _NEWLINE: /\n(?![ \t]*\|)/
 %ignore /[ \t]+|#[^\n]*|\n(?=[ \t]*\|)/
 """
-_OPERATORS = ("REPEAT", "SLASH", "TILDE", "BANG", "UNLESS")
-_GROUPS = {"choice": Choice, "sequence": Sequence, "marked": Dialect, "unless": Unless}
+_OPERATORS = ("REPEAT", "SLASH", "TILDE", "BANG", "UNLESS", "PEEK")
+_GROUPS = {"choice": Choice, "sequence": Sequence, "marked": Dialect, "unless": Unless, "ahead": Ahead}
 _ESCAPES = {"n": "\n", "r": "\r", "t": "\t", "\\": "\\", '"': '"', "'": "'", "$": "$"}
 _LITERAL_PIECE = re.compile(r"\\u([0-9a-fA-F]{4})|\\(.)|\$\{([a-z_]\w*)\}|\$([a-z_][a-z0-9_]*)|(.)")
 _EXPECTED = {
@@ -205,6 +212,29 @@ class _TreeReader:
             raise at.error("a literal cannot hold NUL or a surrogate", "Write the character itself.")
         return Splice((*parts, Text(text, at=at)), at=at) if parts else Text(text, at=at)
 
+    def exact(self, node: Any) -> Splice:
+        """Whitespace inside a splice is required, so this is one that goes on after the literal's last character."""
+        at, literal = self.at(node), self.literal(node.children[1])
+        *parts, last = literal.items if isinstance(literal, Splice) else (literal,)
+        assert isinstance(last, Text)
+        if written(literal)[:1].isspace() or not (parts or last.text):
+            fix = "Only the whitespace at its end can be required. For a marker that begins a line, put LINE before it."
+            raise at.error("an exact literal must begin with a visible character", fix)
+        if last.text.endswith("\n"):  # as models and editors end a line
+            blanks = (Repeat((Text(c, at=at),), optional=True, many=False, written=False, at=at) for c in " \r")
+            parts += [Text(last.text[:-1], at=at), *blanks]
+            last = Text("\n", at=at)
+        return Splice((*parts, last, Exact((), at=at), Text("", at=at)), at=at)
+
+    def implied(self, node: Any) -> Implied:
+        hole, word = node.children
+        at = self.at(node)
+        if hole in ("NAME", "KEY") and word.type == "STRING" and self.word(word).strip():
+            return Implied(str(hole), text=self.word(word), at=at)
+        if hole == "KEY" and word in ("next", "only"):
+            return Implied("KEY", choice="next" if word == "next" else "only", at=at)
+        raise at.error(f"{hole} cannot be given this", 'Write NAME="tool", KEY="parameter", KEY=next or KEY=only.')
+
     def check_keys(self, keys: list[str], at: Location) -> None:
         if len(set(keys)) < len(keys):
             raise at.error("this record has one key twice", "Give each hole keys of its own.")
@@ -240,6 +270,8 @@ class _TreeReader:
             return self.leaf(node)
         if node.data == "record":
             return self.record(node, depth)
+        if node.data in ("exact", "implied"):
+            return self.exact(node) if node.data == "exact" else self.implied(node)
         operands = [child for child in node.children if getattr(child, "type", "") not in _OPERATORS]
         items = tuple(self.expr(child, depth + 1) for child in operands)
         if node.data == "repeat":

@@ -15,7 +15,7 @@ from dataclasses import replace
 from typing import Any, NoReturn
 
 from ..engine.request import RequestFormat
-from ..grammar.alternatives import must_come_first
+from ..grammar.alternatives import describe_calls, must_come_first, serves
 from ..grammar.ids import IdForm
 from ..message import Message
 from .forgery import forging_part
@@ -65,6 +65,11 @@ class _Renderer:
             refuse("it has tool calls, and this parser has no tool half, no tools or tool_choice none")
         if message.calls and message.content and format.calls and must_come_first(format.calls):
             refuse("it has both content and calls, and in this format a call must begin the content")
+        for call in message.calls:
+            if format.calls and not serves(format.calls, call.name, call.arguments):
+                refuse(
+                    f"this format cannot make that call of {call.name!r}: it writes only {describe_calls(format.calls)}"
+                )
         if not message.content.startswith(prefix):
             refuse(f"this format begins all content with {prefix!r}")
         if part := forging_part(format, message):
@@ -81,7 +86,7 @@ class _Renderer:
         fault = ""
         for number in itertools.count():
             call.spelling = {None: number}
-            bare = replace(call, arguments={})
+            bare = replace(call, arguments=dict.fromkeys(self._fixed_keys(call), "a"))
             try:
                 if self._read_alone(bare) != [bare]:
                     continue
@@ -92,6 +97,11 @@ class _Renderer:
                 return
             fault = fault or found
 
+    def _fixed_keys(self, call: InputCall) -> list[str]:
+        """The call's keys, where the format cannot write it without them."""
+        calls = self._start.format.calls
+        return [] if not calls or serves(calls, call.name, ()) else list(call.arguments)
+
     def _name_fault(self, call: InputCall) -> str:
         tools = self._request.tools
         if tools is None or call.name in tools:
@@ -101,7 +111,7 @@ class _Renderer:
     def _argument_fault(self, call: InputCall, key: str) -> str:
         """Moves on to the first spelling of the argument that reads back, or says why there is none."""
         value = call.arguments[key]
-        alone, cause = replace(call, arguments={key: value}), ""
+        alone, cause = replace(call, arguments=dict.fromkeys(self._fixed_keys(call), "a") | {key: value}), ""
         with contextlib.suppress(NoSpellingLeft):
             for number in range(_MOST_SPELLINGS):
                 call.spelling[key] = number
@@ -111,6 +121,8 @@ class _Renderer:
                 got = read[0].arguments.get(key, value) if read else value
                 if type(got) is not type(value):
                     cause = f"would read back as {reprlib.repr(notate(got))}: give `tools` a schema with its one type"
+        if not (cause or isinstance(value, str)) and self._fixed_keys(call):
+            cause = "is not text that this format can hold"
         cause = cause or "holds markup that would end it or read as a slip, in its key or its value"
         return f"the argument {key!r} of {call.name!r}, {reprlib.repr(notate(value))}, {cause}"
 

@@ -14,8 +14,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ..engine.values.json_text import quoted
-from ..grammar.alternatives import has_call
-from ..grammar.expressions import Call, Choice, Element, Expr, Hole, Record, Repeat, Text, holes
+from ..grammar.alternatives import has_call, serves
+from ..grammar.expressions import Call, Choice, Element, Expr, Hole, Implied, Record, Repeat, Text, holes
 from ..grammar.settings import Notation
 from .input import InputCall, Number
 
@@ -77,12 +77,17 @@ class Speller:
     def _spellings(self, expr: Expr) -> Iterator[str]:
         if isinstance(expr, Text):
             yield expr.text
+        elif isinstance(expr, Implied):
+            yield from [""] if expr.name == "NAME" or expr.text in ("", self.key) else []
         elif isinstance(expr, Hole):
             yield from self._hole(expr.name)
         elif isinstance(expr, Call):
-            yield self.write(expr.items[0], self.calls[0].spelling.get(None, 0))
+            if self._serves(expr):
+                yield self.write(expr.items[0], self.calls[0].spelling.get(None, 0))
         elif isinstance(expr, Record):
             yield self._record(expr)
+        elif isinstance(expr, Element) and not expr.nests:
+            yield self._as_lines(expr)
         elif isinstance(expr, Element):
             yield self._as_children(expr)
             yield self._as_text(expr)
@@ -93,9 +98,25 @@ class Speller:
             verbatim = "VALUE" in self.notation.entities and isinstance(self.value, str) and {*self.value} & {*"<&\n"}
             options = sorted(expr.items, key=lambda item: "STRING" not in holes(item)) if verbatim else expr.items
             for option in options:
-                yield from self._spellings(option)
+                if self.key or self._serves(option):
+                    yield from self._spellings(option)
         else:
-            yield from map("".join, itertools.product(*map(self._spellings, expr.children)))
+            yield from self._in_order(expr.children)
+
+    def _serves(self, expr: Expr) -> bool:
+        return serves(expr, self.calls[0].name, self.calls[0].arguments)
+
+    def _in_order(self, items: tuple[Expr, ...]) -> Iterator[str]:
+        """Outside a loop over the arguments, a key that is implied says which of them the items after it hold."""
+        arguments, speller, parts = self.calls[0].arguments, self, []
+        for item in items:
+            if isinstance(item, Implied) and item.name == "KEY" and not self.key:
+                key = item.text or (next(iter(arguments)) if len(arguments) == 1 else "")
+                if key not in arguments:
+                    return
+                speller = replace(self, key=key, value=arguments[key])
+            parts.append(speller._spellings(item))
+        yield from map("".join, itertools.product(*parts))
 
     def _repeat(self, expr: Repeat) -> Iterator[str]:
         item, call = expr.items[0], self.calls[0]
@@ -147,6 +168,14 @@ class Speller:
         children = value.items() if isinstance(value, dict) else [(self.notation.item, item) for item in value]
         parts = [replace(self, key=key, value=child)._as_children(element) for key, child in children]
         return opener + "".join(parts) + closer
+
+    def _as_lines(self, element: Element) -> str:
+        """A value of several lines has a newline of layout on each side."""
+        opener, closer = map(self.write, element.items)
+        text = self._hole("VALUE")[0]
+        if "\n" in text or text.startswith(opener.strip()):  # or else it would read as a repeat of that
+            opener, closer = opener.removesuffix("\n") + "\n", "\n" + closer.removeprefix("\n")
+        return opener + text + closer
 
     def _as_text(self, element: Element) -> str:
         opener, closer = map(self.write, element.items)

@@ -13,6 +13,7 @@ from ..engine.run.start import TurnStart
 from ..grammar.alternatives import as_written, markers, takes_many_calls
 from ..grammar.expressions import Expr, written
 from ..grammar.format import Block
+from ..grammar.literals import begins_line
 from .input import RenderInput, read_output
 from .spellings import Speller
 
@@ -87,6 +88,8 @@ class TurnWriter:
         is_indented = self._content.startswith((" ", "\t"))
         if self._request.trims and is_indented and self._text and not self._text.endswith("\n"):
             self._text += "\n"  # indentation is kept only after a newline
+        elif self._request.trims and self._content and self._format.notation.bare_direct and self._begins_turn:
+            self._text += "\n"  # which says that no call follows
         self._text += self._content
 
     def _write_calls(self, expr: Expr) -> None:
@@ -98,13 +101,13 @@ class TurnWriter:
             offered = tools is None or all(call.name in tools for call in calls)
             wrapper = self._decided(expr, ends_turn=calls[-1] is self._calls[-1])
             text = Speller(self._format.notation, calls, index, may_be_bare=comes_first and offered).write(wrapper)
-            self._text += self._laid_out(text.lstrip("\n") if comes_first else text)
+            self._add(self._laid_out(text.lstrip("\n") if comes_first else text), expr)
 
     def _open(self, block: Block) -> None:
         whole = written(self._decided(block.opener, ends_turn=False))
         bare = self._laid_out(whole)
         # Whitespace that the parser takes as part of the marker is no layout, and is always written.
-        self._text += whole if whole == bare or self._is_all_marker(whole) else bare
+        self._add(whole if whole == bare or self._is_all_marker(whole) else bare, block.opener)
 
     def _is_all_marker(self, opener: str) -> bool:
         read = self._read(f"{opener}a")
@@ -112,7 +115,18 @@ class TurnWriter:
 
     def _close(self, block: Block, *, ends_turn: bool) -> None:
         if block.closer:
-            self._text += self._laid_out(written(self._decided(block.closer, ends_turn=ends_turn)))
+            self._add(self._laid_out(written(self._decided(block.closer, ends_turn=ends_turn))), block.closer)
+
+    @property
+    def _begins_turn(self) -> bool:
+        return not (self._text or self._start.prompt_tail)
+
+    def _add(self, markup: str, expr: Expr) -> None:
+        """Writes the `markup` of an expression. If that must begin a line, it gets a newline where it needs one."""
+        if begins_line(expr):
+            before = self._text or self._start.prompt_tail or "\n"
+            markup = ("" if before.endswith("\n") else "\n") + markup.removeprefix("\n")
+        self._text += markup
 
     def _decided(self, expr: Expr, *, ends_turn: bool) -> Expr:
         """The markup as it is written here: with no header that the prompt holds, and no end token before the end."""

@@ -140,6 +140,11 @@ class Schema:
         """The keys among the `properties` of an object here, in any branch."""
         return frozenset(key for properties in self._property_tables() for key in properties)
 
+    @cached_property
+    def declared_in_order(self) -> list[str]:
+        """The same keys, in the order in which the schema first has each."""
+        return list(dict.fromkeys(key for properties in self._property_tables() for key in properties))
+
     def declared_after(self, key: str) -> list[str]:
         """The keys that follow `key` in the `properties` that have it."""
         tables = [list(properties) for properties in self._property_tables() if key in properties]

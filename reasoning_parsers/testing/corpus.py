@@ -12,6 +12,7 @@ r"""Reads and runs a corpus: outputs in one grammar's format, each with the mess
     problems: ["truncated_call"]
 
 Both rules around an output have the same number of dashes. Outside an output, a line that begins with # is a comment.
+A tool's name that holds a space stands in double quotes.
 """
 
 from __future__ import annotations
@@ -40,7 +41,7 @@ _OPTIONS |= {"tools": list | dict, "tool_choice": str | dict, "whitespace": str,
 _EXPECTED = {"reasoning": str, "content": str, "call": dict, "incomplete": str, "id": str, "problems": list}
 # These say only why text stayed text, and are younger than the format. A case with no `problems` line allows them.
 _REMARKS = {problems.DRAFT.code, problems.UNPARSED_MARKUP.code}
-_ENTRY = re.compile(r'(?:(call|incomplete):\s*([^\s{"]+)|(\w+):)(.*)')
+_ENTRY = re.compile(r'(?:(call|incomplete):\s*([^\s{"]+|"[^"]+"(?=\s*[{"]))|(\w+):)(.*)')
 
 
 class CorpusError(ValueError):
@@ -111,6 +112,7 @@ def _read_entry(cases: list[Case], line: str, keys: dict[str, Any]) -> None:
     if key in ("call", "incomplete"):
         if not name:
             raise ValueError(f"`{key}` takes a tool's name, then its arguments")
+        name = name.strip('"')
         case.calls.append((name, json.dumps(value, ensure_ascii=False) if key == "call" else value, key == "call"))
     elif key == "id":
         if not case.calls:

@@ -20,11 +20,11 @@ from typing import Any
 from hypothesis import strategies as st
 
 from ..errors import InvalidRequestError
-from ..grammar.alternatives import must_come_first
+from ..grammar.alternatives import fixed_calls, must_come_first
 from ..grammar.expressions import TAGGED_VALUES, Element, Text, descend, holes, written
 from ..grammar.files import Grammar
 from ..grammar.format import Format
-from ..grammar.literals import all_literals, is_punctuation
+from ..grammar.literals import all_literals, begins_line, is_punctuation
 from ..message import Message, ToolCall
 from ..parser import Parser, request_format
 from ..render.forgery import forging_part
@@ -33,6 +33,7 @@ from .slips import slips
 
 FormatLike = str | os.PathLike[str] | Grammar | Callable[..., Parser]
 Tools = list[dict[str, Any]]
+_Called = dict[str, dict[str, Any]]  # the arguments by the name of the tool
 
 _AWKWARD = (
     "a",
@@ -87,6 +88,8 @@ class _Ingredients:
     def __init__(self, grammar: FormatLike, options: dict[str, Any]) -> None:
         self.new = functools.partial(grammar if callable(grammar) else functools.partial(Parser, grammar), **options)
         request = request_format(self.new())
+        if request.format.notation.offered_names:  # with no tools, it may read no calls
+            request = request_format(self.new(tools=_tools({name: {} for name in _NAMES})))
         self.trims, self.start = request.trims, request.start()
         format = request.format
         literals = all_literals(format.expressions()) | {format.notation.quote}
@@ -95,13 +98,28 @@ class _Ingredients:
         long = sorted(text for text in literals if not is_punctuation(text))
         pieces = st.sampled_from(_AWKWARD) | st.sampled_from(_beginnings(long))
         self.text = _strings(pieces, long + _newline_markers(format))
-        if _has_tagged_values(format):
+        if _has_flat_elements(format):  # any tag could be a key's
+            strings = _strings(pieces, [*long, ">"])
+        elif _has_tagged_values(format):
             strings = _strings(pieces, long)
         else:  # inside quotes even a whole marker is data (rule 17)
             strings = _strings(pieces | st.sampled_from(self.markers), [format.notation.quote])
         scalars = strings | st.sampled_from(_LOOKALIKES) | st.sampled_from(_SCALARS)
         values = scalars | _containers(scalars | _containers(scalars))
         self.arguments = st.lists(st.tuples(st.sampled_from(_KEYS), values), max_size=4).map(dict)
+        self.strings = strings.map(str.strip) if format.notation.trims_values else strings
+        ways = fixed_calls(format.canonical.calls) if format.canonical.calls else []
+        self.fixed_calls = ways if all(name or keys for name, keys in ways) else []  # if it can write no others
+        openers = (format.calls, *(block.opener for block in format.answers))
+        self.needs_lines = any(map(begins_line, filter(None, openers)))
+
+    def draw_calls(self, draw: st.DrawFn, called: _Called, strings: st.SearchStrategy[str]) -> _Called:
+        """The calls as they are, or one that the format can write where it fixes their names or keys."""
+        if not (called and self.fixed_calls):
+            return called
+        name, keys = draw(st.sampled_from(self.fixed_calls))
+        first, arguments = next(iter(called.items()))
+        return {name or first: {key: draw(strings) for key in sorted(keys)} or arguments}
 
 
 def _beginnings(markers: list[str]) -> list[str]:
@@ -110,6 +128,10 @@ def _beginnings(markers: list[str]) -> list[str]:
 
 def _newline_markers(format: Format) -> list[str]:
     return [node.text for node in descend(format.newline) if isinstance(node, Text)] if format.newline else []
+
+
+def _has_flat_elements(format: Format) -> bool:
+    return any(isinstance(node, Element) and not node.nests for expr in format.expressions() for node in descend(expr))
 
 
 def _has_tagged_values(format: Format) -> bool:
@@ -145,21 +167,24 @@ def _messages(draw: st.DrawFn, ingredients: _Ingredients) -> tuple[Message, Tool
     count = draw(st.sampled_from((1, 2, 0, 1, 3))) if ingredients.start.reads_calls else 0
     first = draw(st.integers(0, len(_NAMES) - 1)) if count else 0
     called = {name: draw(ingredients.arguments) for name in (_NAMES * 2)[first : first + count]}
+    called = ingredients.draw_calls(draw, called, ingredients.strings)
     if forging_part(format, RenderInput(calls=[InputCall(name, given) for name, given in called.items()])):
         called = {name: {} for name in called}  # quotes hold any marker, but not the end of a turn and a new header
     reasoning = tidy(draw(ingredients.text)) if format.thoughts else ""
     content = "" if called and format.calls and must_come_first(format.calls) else tidy(draw(ingredients.text))
     if format.fallback and not called and not content.strip():
         content = "a"
+    if ingredients.needs_lines and not ingredients.trims:  # the newline before a marker is then the field's own
+        reasoning, content = reasoning and reasoning + "\n", content + "\n"
     content = ingredients.start.content_prefix + content
     return Message(reasoning=reasoning, content=content, tool_calls=_calls(called)), _tools(called or {"f": {}})
 
 
-def _calls(called: dict[str, dict[str, Any]]) -> list[ToolCall]:
+def _calls(called: _Called) -> list[ToolCall]:
     return [ToolCall(f"call_{n}", name, json.dumps(given)) for n, (name, given) in enumerate(called.items())]
 
 
-def _tools(called: dict[str, dict[str, Any]]) -> Tools:
+def _tools(called: _Called) -> Tools:
     functions = [
         {"name": name, "parameters": _schema(given) | {"required": [*given]}} for name, given in called.items()
     ]
@@ -170,6 +195,7 @@ def _tools(called: dict[str, dict[str, Any]]) -> Tools:
 def _slipped(draw: st.DrawFn, ingredients: _Ingredients) -> Output:
     arguments = st.lists(st.tuples(st.sampled_from(_KEYS), st.sampled_from(_PLAIN_VALUES)), max_size=3).map(dict)
     called = {name: draw(arguments) for name in draw(st.lists(st.sampled_from(_NAMES), min_size=1, max_size=3))}
+    called = ingredients.draw_calls(draw, called, st.sampled_from(("a", "two words", "é")))
     message, tools = Message(content=ingredients.start.content_prefix, tool_calls=_calls(called)), _tools(called)
     parser = ingredients.new(tools=tools)
     # A call of plain words alone has nothing that can slip.

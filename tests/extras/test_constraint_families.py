@@ -7,17 +7,18 @@ import random
 import jsonschema
 import numpy as np
 import pytest
+from built_ins import tool_families
 from toy_tokenizers import byte_level, encode, with_markers
 
-from reasoning_parsers import InvalidRequestError, Parser, registry
+from reasoning_parsers import InvalidRequestError, Parser
 from reasoning_parsers.engine.compile.reasoning import block_ends
 from reasoning_parsers.grammar.alternatives import markers
 from reasoning_parsers.grammar.expressions import written
-from reasoning_parsers.grammar.files import built_in_files, format_of
+from reasoning_parsers.grammar.files import format_of
 from reasoning_parsers.structured_output import Request, StructuredOutputManager
 
 BACKENDS = ["guidance", "xgrammar"]
-FAMILIES = {g.name: g for g in map(registry.built_in, built_in_files()) if g.tool_names}
+FAMILIES = tool_families()
 EOS = "<|stop|>"
 
 
@@ -162,7 +163,7 @@ class TestEveryFamily:
         for calls in [*([call] for call in VALID), VALID]:
             assert rig.accepts(text := rig.parser.render(message(*calls))), text
         for call in WRONG:
-            writer = rig.make(tools=TOOLS if call[0] in SCHEMAS else None)
+            writer = rig.make(tools=TOOLS if call[0] in SCHEMAS else tools_of({call[0]: SCHEMAS["get"]}))
             assert not rig.accepts(text := writer.render(message(call))), text
         assert not rig.accepts("") and not rig.accepts("Hello.")
         assert all(rig.check_walks(8))

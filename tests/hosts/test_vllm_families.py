@@ -2,6 +2,7 @@
 
 import pytest
 import xgrammar
+from built_ins import calls_any_tool
 from vllm.reasoning import ReasoningParserManager
 from vllm_kit import SCHEMA, WEATHER, Chat, encode, toy_tokenizer
 
@@ -12,7 +13,8 @@ from reasoning_parsers.grammar.files import built_in_files, format_of
 
 FAMILIES = {g.reasoning_names[0]: g for g in map(registry.built_in, built_in_files()) if g.reasoning_names}
 del FAMILIES["minimax_m2_append_think"]  # it cannot render reasoning, and has the markers of minimax_m2
-WITH_CALLS = [name for name, grammar in FAMILIES.items() if grammar.tool_names]
+del FAMILIES["functionary_v32"]  # it has an answer, but no reasoning
+WITH_CALLS = [name for name, grammar in FAMILIES.items() if calls_any_tool(grammar)]
 ANSWER = '{"city": "Oslo"}'
 ON = {"enable_thinking": True, "thinking": True}
 

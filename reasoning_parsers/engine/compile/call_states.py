@@ -15,8 +15,19 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from ... import limits
-from ...grammar.expressions import CAPTURED, TAGGED_VALUES, Choice, Element, Expr, Hole, holes, written
-from ...grammar.literals import first_literals, min_length
+from ...grammar.expressions import (
+    CAPTURED,
+    TAGGED_VALUES,
+    Choice,
+    Element,
+    Expr,
+    Hole,
+    Implied,
+    holes,
+    may_be_empty,
+    written,
+)
+from ...grammar.literals import ends_exactly, may_be_output_end, min_length
 from ...grammar.settings import Notation
 from . import patterns, walk
 from .markers import CallMarkers, TagPair, is_fence, text_of
@@ -39,9 +50,12 @@ from .states import (
 )
 from .suspicions import header_suspicions, value_suspicions
 from .walk import BARE, BEGIN, LOOSE, Rest, Step
+from .words import echoes_name, key_tag, name_tag, word_class
 
 _IN_STRING = r"""[^"'\\\n\0]|\\.|'(?=[\w\0])"""
 _ANYTHING_ELSE = SPACE + Spelling(rf"(?:{patterns.END}|(?=\S))", "(?!)", patterns.END)
+_NO_CLOSING_PUNCTUATION = SPACE + Spelling(rf"(?:{patterns.END}|(?=[^\s)\]}},]))", r"(?=[^\s)\]},\0])", patterns.END)
+_NEWLINE = either(map(literal, ("\r\n", "\n"))).wrap("(?:", ")?")
 
 
 @dataclass(frozen=True)
@@ -64,6 +78,12 @@ class _Path:
     transition: CallTransition = field(default_factory=lambda: CallTransition(Role.CONTINUES))
     layout: str = ""  # after its last marker
     as_text: TextState | None = None  # where its text goes on, if calls are text
+    is_exact: bool = False  # no whitespace may follow its last marker
+    has_text_rival: bool = False  # where no object follows, the text is one argument
+
+    @property
+    def has_key(self) -> bool:
+        return "KEY" in self.transition.groups or any(hole.name == "KEY" for hole in self.transition.implied)
 
 
 class CallStates:
@@ -113,8 +133,8 @@ class CallStates:
     def _entries(self, lacks: Hole | None) -> list[Step]:
         first = list(walk.steps([self._start], (BARE, LOOSE)))
         if lacks is None:
-            return [step for step in first if step[0] not in (BARE, LOOSE)]
-        return list(walk.steps(after for item, after in first if item is lacks))
+            return list(walk.with_literals(step for step in first if step[0] not in (BARE, LOOSE)))
+        return list(walk.with_literals(walk.steps(after for item, after in first if item is lacks)))
 
     # Transitions
 
@@ -123,7 +143,9 @@ class CallStates:
         groups: dict[object, tuple[Expr, list[Rest]]] = {}
         for item, after in steps:
             key = item.spelling if isinstance(item, Marker) else getattr(item, "name", item)
-            groups.setdefault(key, (item, []))[1].append(after)
+            groups.setdefault((key, isinstance(item, Implied)), (item, []))[1].append(after)
+        if ("ARGS", False) in groups and ("KEY", True) in groups:
+            path = replace(path, has_text_rival=True)
         ordered = sorted(groups.values(), key=lambda group: _precedence(group[0]))
         return [route for item, rests in ordered for route in self._follow(item, tuple(dict.fromkeys(rests)), path)]
 
@@ -152,6 +174,10 @@ class CallStates:
             group, path = _capturing(path, "SCALAR")
             scalar = SPACE + patterns.word(r"[\w.+-]", group)
             yield Route.to(self._arrive(path, self._resume(rests, path.known))).after(scalar)
+        elif isinstance(item, Implied):
+            transition = replace(path.transition, implied=(*path.transition.implied, item))
+            known = replace(path.known, named=True)  # a key comes after the name
+            yield from self._onward(rests, replace(path, transition=transition, known=known))
         elif isinstance(item, Hole) and item.name in CAPTURED:
             yield from self._word(item, rests, path)
         elif isinstance(item, Hole) and item is not walk.DONE:
@@ -164,20 +190,26 @@ class CallStates:
         if _before_other_value(rests):
             group, path = _capturing(path, "MEMBER")
             spelling = spelling.wrap(f"(?P<{group}>", ")")
+        elif echoes_name(marker):
+            group, path = _capturing(path, "ECHO")
+            spelling = name_tag(marker, group)
         transition = replace(path.transition, opener=path.transition.opener or marker)
-        if routes := self._after_marker(rests, replace(path, transition=transition, layout=marker.layout_after)):
+        is_exact = ends_exactly(marker.expr) or (path.is_exact and may_be_empty(marker.expr))
+        path = replace(path, transition=transition, layout="" if is_exact else marker.layout_after, is_exact=is_exact)
+        if routes := self._after_marker(rests, path):
             yield Route.any_of(routes).after(spelling, marker)
 
     def _after_marker(self, rests: tuple[Rest, ...], path: _Path) -> list[Route]:
         known = path.known
-        if not known.named or _before_other_value(rests):
+        if not known.named or path.has_key or _before_other_value(rests):
             return self._onward(rests, path)
         whole = path.transition.role is Role.CLOSES or not walk.awaits_arguments(rests)
         # With no opener, a name is weak evidence: JSON needs its arguments key, and any call needs a known tool.
         doubtful = known.lacks is BARE and not known.has_arguments and (known.in_record or not self._tools_known)
         if whole and doubtful and known.in_record:
             return []
-        if not whole and (known.confirmed or doubtful):
+        # Where the name is the marker, it may be only a mention until arguments or a closer follow.
+        if not whole and (known.confirmed or doubtful or self._notation.offered_names):
             return self._onward(rests, path)
         known = replace(known, confirmed=True)
         target = self._close(rests, known) if whole else self._resume(rests, known)
@@ -186,16 +218,18 @@ class CallStates:
     def _word(self, hole: Hole, rests: tuple[Rest, ...], path: _Path) -> Iterator[Route]:
         group, path = _capturing(path, hole.name)
         in_record = hole in walk.MEMBERS.values()
-        character = _IN_STRING if in_record else _word_class(hole.name, [item for item, _ in walk.steps(rests)])
+        following, spaced = [item for item, _ in walk.steps(rests)], hole.name == "NAME" and self._notation.spaced_names
+        character = _IN_STRING if in_record else word_class(hole.name, following, spaced=spaced)
+        gap = Spelling() if path.is_exact else SPACE
         transition = replace(path.transition, in_json=in_record or path.transition.in_json)
         known = path.known
         if hole.name == "NAME" or (hole.name == "ID" and self._notation.id_form.holds_name and not known.named):
             known = replace(known, named=True, in_record=in_record)
-            if path.transition.opener and known.lacks is not BARE:
+            if path.transition.opener and known.lacks is not BARE and not self._notation.offered_names:
                 endless = patterns.same(rf"(?!\s)(?:{character}){{{limits.WORD_LENGTH + 1}}}")
                 yield Route.to(TextTransition(Action.LONG_NAME)).after(SPACE + endless)
-        if routes := self._onward(rests, replace(path, known=known, transition=transition, layout="")):
-            yield Route.any_of(routes).after(SPACE + patterns.word(character, group))
+        if routes := self._onward(rests, replace(path, known=known, transition=transition, layout="", is_exact=False)):
+            yield Route.any_of(routes).after(gap + patterns.word(character, group))
 
     def _value(self, hole: Hole, rests: tuple[Rest, ...], path: _Path) -> Iterator[Route]:
         def enter(reading: Reading, spelling: Spelling) -> Route:
@@ -203,13 +237,19 @@ class CallStates:
             transition = self._arrive(path, state, confirms=path.known.named)
             return Route.to(replace(transition, gives_up=reading is Reading.INVALID)).after(spelling)
 
-        if hole.name in TAGGED_VALUES:
+        if hole.name in TAGGED_VALUES and self._notation.trims_values:
+            yield enter(Reading.VALUE, _ANYTHING_ELSE)
+        elif hole.name in TAGGED_VALUES:
             layouts = {path.layout.replace("\n", "\r\n"), path.layout} - {""}
             yield enter(Reading.VALUE, either(map(literal, sorted(layouts))).wrap("(?:", ")?"))
         elif hole.name == "PYTHON":
-            yield enter(Reading.LITERAL, Spelling())
+            is_positional = any(implied.choice for implied in path.transition.implied)
+            yield enter(Reading.LITERAL, _NO_CLOSING_PUNCTUATION if is_positional else Spelling())
         elif self._notation.quote:
             yield enter(Reading.LITERAL, _next_is("{", "("))
+        elif path.has_text_rival:
+            yield enter(Reading.JSON, _next_is("{"))
+            yield enter(Reading.WRAPPED, _next_is('"{'))
         else:
             yield enter(Reading.JSON, _next_is("{"))
             if path.known.confirmed or hole in walk.MEMBERS.values():
@@ -272,6 +312,8 @@ class CallStates:
                 closers[0].layout_before if closers else "",
                 reading in (Reading.BETWEEN, Reading.SKIP) and not known.has_arguments and walk.awaits_id(rests),
                 exits,
+                ends_with_output=any(may_be_output_end(closer.expr) for closer in closers),
+                nests=element is None or element.nests,
             )
         return self._states[key]
 
@@ -292,7 +334,8 @@ class CallStates:
         others = [marker for marker in self.markers.markers if text_of(marker).startswith(start)]
         longer = either(patterns.spell(marker) for marker in others if text_of(marker) != start)
         is_no_other = patterns.same(f"(?!{longer.whole}|{_markers(element.items[1])[0].spelling.whole})")
-        return Route.to(transition).after(is_no_other + _tag(opener, key_group), opener[0])
+        layout = Spelling() if element.nests else _NEWLINE
+        return Route.to(transition).after(is_no_other + key_tag(opener, key_group) + layout, opener[0])
 
     def _closing_routes(self, rests: tuple[Rest, ...], known: _Known) -> list[Route]:
         """Any closer that is still to come, or the next call of the list."""
@@ -345,10 +388,10 @@ def _is(item: Expr, name: str) -> bool:
 
 
 def _precedence(item: Expr) -> tuple[int, int]:
-    """Longer markers first, then words, and last a value, which can begin with anything."""
+    """Longer markers first, then words, and last a value or what is implied, which can begin with anything."""
     if isinstance(item, Marker):
         return 0, -min_length(item.expr)
-    if item is walk.FINISHED or holes(item) & (TAGGED_VALUES | {"PYTHON"}):
+    if item is walk.FINISHED or isinstance(item, Implied) or holes(item) & (TAGGED_VALUES | {"PYTHON"}):
         return 2, 0
     return 1, 0
 
@@ -375,22 +418,6 @@ def _markers(expr: Expr) -> list[Marker]:
     return [item for item in expr.children if isinstance(item, Marker)]
 
 
-def _word_class(hole: str, following: list[Expr]) -> str:
-    """A word runs to what follows it. Inside quotes or a tag it may hold spaces; a bare name may not (rule 14)."""
-    firsts = {text[0] for item in following if isinstance(item, Marker) for text in first_literals(item.expr)}
-    stops = patterns.one_of(c for c in firsts if not c.isalnum())
-    enclosing = set("\"'>" if hole in ("NAME", "ID") else "\"'<>")
-    if firsts and all(c in enclosing or (c >= "\ud800" and c <= "\ud8ff" and "<" in enclosing) for c in firsts):
-        is_quoted_key = hole == "KEY" and firsts <= {'"', "'"}
-        return f"[^{patterns.WIDE}{stops}]" if is_quoted_key else f"[^{patterns.WIDE}{stops}<>]"
-    return f"[^{patterns.NARROW}{stops}]"
-
-
 def _element_closer(element: Element, transition: ElementTransition, then: Spelling) -> Route:
     closer = _markers(element.items[1])
-    return Route.to(transition).after(_tag(closer, transition.key_group) + then, closer[0])
-
-
-def _tag(markers: list[Marker], key_group: str) -> Spelling:
-    before, after = markers
-    return before.spelling + patterns.word(_word_class("KEY", [after]), key_group) + after.spelling
+    return Route.to(transition).after(key_tag(closer, transition.key_group) + then, closer[0])

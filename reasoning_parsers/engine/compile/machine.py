@@ -58,7 +58,7 @@ class Machine(Shared):
         self.header = Marker(format.header) if format.header else None
         self.header_literals = sorted(first_literals(format.header)) if format.header else []
         self.ending = EndTokens(format.end)
-        self.parses_calls = format.parses_calls and options.calls_allowed
+        self.parses_calls = format.parses_calls and options.calls_allowed and _can_tell_calls(format, options)
         self.has_markers = bool(
             format.thoughts or format.answers or format.markup or self.parses_calls or self.in_messages
         )
@@ -255,6 +255,12 @@ class Machine(Shared):
         markers = either(marker.spelling for marker in (*openers, *self.call_closers, *self.reasoning_closers))
         tail = markers.wrap("(?:", f"){{1,{limits.MARKER_REPEATS}}}") + END_OF_OUTPUT
         return [Route.to(TextTransition(Action.DANGLING, opener=o)).after(o.spelling + tail, o) for o in openers]
+
+
+def _can_tell_calls(format: Format, options: Options) -> bool:
+    """Where only an offered name makes a call and the tools are unknown, nothing but a JSON object vouches for one."""
+    needs_tools = format.notation.offered_names and format.calls is not None and "ARGS" not in holes(format.calls)
+    return options.tools_known or not needs_tools
 
 
 def _is_only_markup(route: Route) -> bool:

@@ -25,6 +25,7 @@ from ...grammar.literals import is_punctuation
 from ..shared import Shared
 from . import walk
 from .patterns import END, MARKS, Marker, Pattern, Spelling, either, literal, spell
+from .words import echoes_name, name_tag
 
 _FENCES = ("```", "~~~")
 _CLOSING_TAG = re.compile(rf"(.*[<{MARKS}])/([^<>]+)>")
@@ -114,6 +115,11 @@ class CallMarkers(Shared):
         """The start of an element's tag, which is markup even where it is only punctuation."""
         tags = (tag for node in descend(self._calls) if isinstance(node, Element) for tag in node.items)
         return any_of(next(literals_in(tag)) for tag in tags)
+
+    @cached_property
+    def name_closers(self) -> list[Pattern]:
+        """The closing tags that repeat a call's name, which is their group `name`."""
+        return [Pattern(name_tag(marker, "name")) for marker in self._all_markup if echoes_name(marker)]
 
     @cached_property
     def value_closers(self) -> list[Marker]:

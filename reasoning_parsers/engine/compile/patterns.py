@@ -17,7 +17,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from ... import limits
-from ...grammar.expressions import Choice, Expr, Hole, Repeat, Splice, Text, Unless, written
+from ...grammar.expressions import Ahead, Choice, Expr, Hole, Repeat, Splice, Text, Unless, written
 from ...grammar.literals import is_unambiguous, min_length
 from ..budget import compile_pattern
 from ..shared import Shared
@@ -98,12 +98,11 @@ def spell(expr: Expr, *, spliced: bool = False) -> Spelling:
         text = expr.text if spliced else expr.text.strip()
         return gap + literal(text) if text else Spelling()
     if isinstance(expr, Hole):
-        if expr.name == "TEXT":
-            return Spelling(_TEXT + r"(?:\0\Z)?", _TEXT, _TEXT)
-        character = "[0-9]" if expr.name == "INDEX" else f"[^{NARROW}]"
-        return LINE if expr.name == "LINE" else gap + word(character, longest=not spliced)
+        return _spell_hole(expr.name, gap, spliced=spliced)
     if isinstance(expr, Unless):
         return unless(spell(expr.items[0], spliced=spliced))
+    if isinstance(expr, Ahead):
+        return peek(spell(expr.items[0])) if expr.items else END_OF_OUTPUT
     if isinstance(expr, Choice):
         return either(spell(option, spliced=spliced) for option in sorted(expr.items, key=min_length, reverse=True))
     if isinstance(expr, Repeat):
@@ -118,6 +117,13 @@ def spell(expr: Expr, *, spliced: bool = False) -> Spelling:
         inner = sum((spell(part, spliced=True) for part in parts), Spelling())
         return SPACE + Spelling(inner.live, inner.whole, f"(?:{inner.whole}|{END})")
     return sum((spell(item, spliced=spliced) for item in expr.children), Spelling())
+
+
+def _spell_hole(name: str, gap: Spelling, *, spliced: bool) -> Spelling:
+    if name == "TEXT":
+        return Spelling(_TEXT + r"(?:\0\Z)?", _TEXT, _TEXT)
+    character = "[0-9]" if name == "INDEX" else f"[^{NARROW}]"
+    return LINE if name == "LINE" else gap + word(character, longest=not spliced)
 
 
 def one_of(characters: Iterable[str]) -> str:

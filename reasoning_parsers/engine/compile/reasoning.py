@@ -66,8 +66,7 @@ def reopening_thoughts(format: Format, *, interleaved: bool) -> tuple[Block, ...
     """The blocks that can open once a turn has begun. At its very start, all of `format.thoughts` can."""
     if format.in_messages:
         return format.thoughts
-    # A model has one pair of markers, so only the first may reopen.
-    return format.thoughts[:1] if interleaved else ()
+    return _written_thoughts(format) if interleaved else ()
 
 
 def repeated_thoughts(format: Format, block: Block, *, at_start: bool, interleaved: bool) -> tuple[Block, ...]:

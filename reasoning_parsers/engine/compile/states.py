@@ -23,6 +23,7 @@ from enum import Enum, IntEnum, auto
 from functools import cached_property
 from typing import Any
 
+from ...grammar.expressions import Implied
 from ...grammar.literals import certain_first_literals, first_literals
 from ..budget import COMPILED
 from ..shared import Shared
@@ -102,6 +103,7 @@ class CallTransition(Transition):
     role: Role
     target: TextState | CallState | None = None  # None only while it is being built
     groups: Mapping[str, str] = field(default_factory=dict)  # hole name -> the group that captures it
+    implied: tuple[Implied, ...] = ()  # a name or key that the text does not hold
     confirms: TextState | None = None  # the call exists from here on, and stands in this state
     only_offered: bool = False
     in_json: bool = False  # its words have JSON's escapes
@@ -281,6 +283,8 @@ class CallState(Shared):
     layout: str = ""  # before a tagged value's closer
     awaits_id: bool = False
     find_exits: Callable[[], ValueExits] | None = None
+    ends_with_output: bool = False  # `&end` may follow its value
+    nests: bool = True  # of an element
 
     @cached_property
     def exits(self) -> ValueExits:

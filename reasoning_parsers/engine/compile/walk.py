@@ -138,6 +138,20 @@ def steps(rests: Iterable[Rest], stop_at: tuple[Hole, ...] = ()) -> Iterator[Ste
             yield from steps([option + after for option in _open(item)], stop_at)
 
 
+def with_literals(first: Iterable[Step]) -> Iterator[Step]:
+    """The steps, with a LINE or `&!` that stands alone joined to the marker after it, by which text can be searched."""
+    for item, after in first:
+        if not (isinstance(item, Marker) and may_be_empty(item.expr)):
+            yield item, after
+            continue
+        following = list(with_literals(steps([after])))
+        markers = [(marker, rest) for marker, rest in following if isinstance(marker, Marker) and not marker.syntax]
+        if len(markers) < len(following):
+            yield item, after
+        else:
+            yield from ((Marker(Sequence((item.expr, marker.expr))), rest) for marker, rest in markers)
+
+
 def _open(item: Expr) -> list[Rest]:
     if isinstance(item, Choice):
         return [(option,) for option in item.items]

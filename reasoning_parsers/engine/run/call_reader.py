@@ -30,7 +30,6 @@ from ..compile.states import (
     Transition,
     Transitions,
 )
-from ..values.elements import ElementReader
 from ..values.invalid import InvalidReader
 from ..values.json_text import is_arguments, value_end
 from ..values.reader import ValueReader
@@ -42,13 +41,13 @@ from .closing import Closing
 from .fields import Fields
 from .lookahead import Lookahead
 from .markup_reader import REFUSED, TAKEN, WAITING, Attempt, MarkupReader
-from .readers import json_reader, literal_reader
+from .readers import json_reader, literal_reader, slips_of
 from .records import Records
 from .repairs import Place, Repairs
-from .tagged_values import ElementTags, TaggedValues
+from .tagged_values import ElementTags, TaggedValues, element_tags
 from .value_end import Ending
 from .window import Undecided, Window
-from .words import Words, decode_word, read_words, remove_quotes
+from .words import Words, decode_word, fit_request, read_words, remove_quotes, report_slips
 
 _TOKEN_LENGTH = 16  # a buffer this short hardly holds whole arguments
 _LONGEST_MARKUP = 1024  # of what is kept of the last transition, to know a repeat of it
@@ -120,6 +119,8 @@ class CallReader(MarkupReader):
             outcome = self.mend(self.repairs, Place(transitions, self._markup))
         if outcome is REFUSED:
             outcome = self.attempt(transitions, found)
+        if outcome is REFUSED and found and self._elements and self._elements.may_mend_closer:
+            outcome = self.mend(self.repairs, Place(transitions, self._markup))  # a tag matched, with a wrong word
         if outcome is REFUSED:
             self._give_up(self._machine.quotes)
         return outcome is not WAITING
@@ -220,7 +221,7 @@ class CallReader(MarkupReader):
                 return
             call.invalidate()
         elif call:
-            for mend in value.mends:
+            for mend in slips_of(value, self._machine.format.notation):
                 self._calls.report_mend(f"{mend} is mended", self._value_start)
         self._markup = ""
         self._enter(state.after, self.buffer.index)
@@ -266,7 +267,7 @@ class CallReader(MarkupReader):
         buffer, calls, target = self.buffer, self._calls, transition.target
         assert target
         words, was_quoted = {}, False
-        if transition.groups:
+        if transition.groups or transition.implied:
             named = not transition.begins and calls.is_named
             words = read_words(self._machine, calls.tools, transition, found, named=named)
             was_quoted = remove_quotes(words, calls.arguments.schema)
@@ -280,7 +281,7 @@ class CallReader(MarkupReader):
         if transition.begins:
             self._begin(transition)
         self._markup = buffer.text[max(buffer.index, stop - _LONGEST_MARKUP) : stop]
-        self._report_slips(transition, was_quoted=was_quoted)
+        report_slips(calls, transition, self._markup, was_quoted=was_quoted)
         if call := calls.open:
             self._fill_in(call, transition, words)
             if calls.keeps_transitions and found:
@@ -289,16 +290,17 @@ class CallReader(MarkupReader):
             self._records.add_member(words, is_bare=transition.only_offered)
         self._enter(target, stop, words, is_mended=bool(transition.mend))
         if self.state is CLOSING and transition.opener and transition.opener.is_unambiguous:
-            self._seal_if_closed()
+            self._closing.seal_if_closed(self._fields.state)
         return True
 
     def _allows(self, transition: CallTransition, words: Words) -> bool:
-        tools, is_unnamed = self._calls.tools, transition.begins and not transition.confirms
+        notation, is_unnamed = self._machine.format.notation, transition.begins and not transition.confirms
+        if (words or transition.implied) and not fit_request(words, transition, notation, self._calls):
+            return False
         if transition.only_offered:
-            if tools is not None and "NAME" in words and words["NAME"] not in tools:
+            if notation.bare_direct and self.buffer.position > 0 and self._fields.are_unused:
                 return False
-            is_before_arguments = is_unnamed or self.unnamed
-            if is_before_arguments and "MEMBER" in words and not self._records.is_own(words):
+            if (is_unnamed or self.unnamed) and "MEMBER" in words and not self._records.is_own(words):
                 return False
         return not is_unnamed or self.buffer.position >= self._no_unnamed_before
 
@@ -325,14 +327,6 @@ class CallReader(MarkupReader):
             self.unnamed = UnnamedCall(self.buffer.position, has_opener)
             self.buffer.set_checkpoint(self.buffer.index)
 
-    def _report_slips(self, transition: CallTransition, *, was_quoted: bool) -> None:
-        if transition.mend:
-            self._calls.report_mend(transition.mend)
-        if was_quoted:
-            self._calls.report_mend("the quotes around a name or key are not part of it")
-        if transition.in_json and "':" in self._markup:
-            self._calls.report_mend("Python's spelling is mended")
-
     def _fill_in(self, call: CallBuilder, transition: CallTransition, words: Words) -> None:
         call.name = words.get("NAME", call.name)
         call.id = call.id or words.get("ID", "")
@@ -345,12 +339,6 @@ class CallReader(MarkupReader):
                 self._fields.reasoning_is_over = True
             self._calls.add(call)
 
-    def _seal_if_closed(self) -> None:
-        """After the last closer, only prose can invalidate a call, and only a doubtful one."""
-        call = self._calls.unsealed
-        if call and not (call.is_doubtful or self._fields.state.follows_arguments):
-            self._calls.seal()
-
     def _take_element(self, transition: ElementTransition, found: Any, stop: int) -> bool:
         elements, state = self._elements, self.state
         assert elements and state
@@ -358,7 +346,7 @@ class CallReader(MarkupReader):
         closes_other = not transition.opens and key != elements.reader.stack[-1].key
         if closes_other and (closer := elements.end_without_closer(Window.of(self.buffer), state)):
             return self.take(*closer)
-        if not elements.take(transition, key):
+        if not elements.take(transition, key, begins_line=self.buffer.text[self.buffer.index - 1] == "\n"):
             return False
         self._markup = self.buffer.text[self.buffer.index : stop]
         if not elements.reader.stack:
@@ -388,8 +376,9 @@ class CallReader(MarkupReader):
         elif reading is Reading.LITERAL:
             self.value = literal_reader(call.fresh, arguments, notation, words.get("KEY"), hole=target.hole)
         elif reading is Reading.ELEMENT:
-            reader = ElementReader(call.fresh, arguments, notation.item)
-            self._elements = self._elements or ElementTags(reader, self._calls, self._lookahead)
+            self._elements = self._elements or element_tags(
+                target, self._markup, notation, self._calls, self._lookahead
+            )
             self._elements.open_argument(words["KEY"])
             self.value = self._elements.reader
         elif reading is Reading.WRAPPED:
@@ -405,9 +394,7 @@ class CallReader(MarkupReader):
         if call is None:
             return
         if self._elements:
-            self._elements.reader.flush()
-            if not self._elements.reader.valid:
-                call.invalidate()
+            self._elements.finish(call)
             self._elements = None
         if call.members and not call.fault:
             self._records.place_members(call, self._start)
@@ -442,7 +429,15 @@ class CallReader(MarkupReader):
         return True
 
     def finish(self) -> None:
-        """Rule 15: a call that is still open is cut off."""
+        """Rule 15: a call that is still open is cut off, unless its last value runs to the end of the output."""
+        if (
+            self.state
+            and self.state.ends_with_output
+            and isinstance(self.value, TaggedReader)
+            and self._tagged.has_text
+        ):
+            self._tagged.close(self._value_start)
+            self._end_call(self.buffer.length)
         if self.state and self.state is not CLOSING:
             if isinstance(self.value, TaggedReader):
                 self.value.cut_off()

@@ -52,7 +52,7 @@ class CallBuilder:
 
     __slots__ = (
         "_unmark", "complete", "ends_at", "fault", "fresh", "held", "holds_markup", "id", "index", "is_doubtful",
-        "is_settled", "members", "mends", "name", "sent", "taken",
+        "is_pseudo", "is_settled", "members", "mends", "name", "sent", "taken",
     )  # fmt: skip
 
     def __init__(self, unmark: Unmark) -> None:
@@ -66,6 +66,7 @@ class CallBuilder:
         self.ends_at = 0  # the position after its arguments
         self.index: int | None = None  # once a delta has announced it
         self.is_doubtful = False  # it has no opener, or its tool was not offered
+        self.is_pseudo = False  # its name means that there is no call, so it is read and then dropped
         self.holds_markup = False  # in a tagged value
         self.members: list[Member] = []  # the other keys of its record
         self.mends: dict[str, int] = {}  # each slip that was undone, with where it was first met
@@ -132,9 +133,11 @@ class Calls:
         "_handed_out",
         "_id_form",
         "_problems",
+        "_pseudo_tools",
         "all",
         "arguments",
         "keeps_transitions",
+        "last",
         "open",
         "ranges",
         "tools",
@@ -145,12 +148,14 @@ class Calls:
         self, machine: Machine, tools: Mapping[str, Any] | None, buffer: Buffer, problems: list[Problem]
     ) -> None:
         self._id_form = machine.format.notation.id_form
+        self._pseudo_tools = machine.format.notation.pseudo_tools
         self._buffer = buffer
         self._problems = problems
         self.tools = tools  # None where the schemas are unknown
         self.all: list[CallBuilder] = []
         self.open: CallBuilder | None = None  # the call that is being read. With no name yet, it is not in `all`.
         self.unsealed: CallBuilder | None = None
+        self.last: CallBuilder | None = None  # the last call that got a name
         self.arguments = _NO_ARGUMENTS  # of the last call that began
         self.ranges: list[Claim] = []
         self.keeps_transitions = False  # for a strict parser
@@ -159,10 +164,11 @@ class Calls:
     @property
     def is_named(self) -> bool:
         """Whether the call that is being read exists."""
-        return self.open is None or self._is_counted(self.open)
+        return self.open is None or self.open is self.last
 
-    def _is_counted(self, call: CallBuilder) -> bool:
-        return bool(self.all) and self.all[-1] is call
+    @property
+    def last_name(self) -> str:
+        return self.last.name if self.last else ""
 
     def begin(self, unmark: Unmark) -> CallBuilder:
         self.seal()
@@ -172,6 +178,10 @@ class Calls:
 
     def add(self, call: CallBuilder) -> None:
         """Counts a call whose name is whole."""
+        self.last = call
+        if call.name in self._pseudo_tools:
+            call.is_pseudo = True
+            return
         self.all.append(call)
         self.arguments.schema = self.schema_of(call.name)
         if self.tools is not None and call.name not in self.tools:
@@ -221,7 +231,7 @@ class Calls:
 
     def report(self, kind: problems.ProblemKind, position: int | None = None, **details: object) -> None:
         """A problem of the last call. One that the prompt holds has none."""
-        if self.all:
+        if self.all and self.all[-1] is self.last:
             position = self._buffer.position if position is None else position
             self._problems.append(kind(position, len(self.all) - 1, name=self.all[-1].name, **details))
 
@@ -230,7 +240,7 @@ class Calls:
         call = self.open or (self.all[-1] if self.all else None)
         if call and mend not in call.mends:
             call.mends[mend] = self._buffer.position if position is None else position
-            if self._is_counted(call):
+            if call is self.last:
                 self.report(problems.MENDED, call.mends[mend], mend=mend)
 
     def report_cut_off(self) -> None:

@@ -52,6 +52,12 @@ class Closing:
         self._calls.seal()
         return None
 
+    def seal_if_closed(self, state: TextState) -> None:
+        """After the last closer, only prose can invalidate a call, and only a doubtful one."""
+        call = self._calls.unsealed
+        if call and not (call.is_doubtful or state.follows_arguments):
+            self._calls.seal()
+
     def _check_owed(self, state: TextState, transition: CallTransition) -> None:
         """A later closer, or the next call, stands in for a closer that is missing."""
         opener, call = transition.opener, self._calls.unsealed
@@ -104,7 +110,7 @@ class Closing:
         parameter = last_value and self._lookahead.after_missing_closer(window, last_value)
         if parameter and self._lookahead.opens_new_parameter(parameter):
             return problems.LATE_ARGUMENT
-        on_its_line = "\n" not in window.text[window.start : visible]
+        on_its_line = "\n" not in window.text[window.start - 1 : visible]
         if call.is_doubtful and on_its_line and window.run(_PROSE, visible)[-1:].isalnum():
             return problems.PROSE_AFTER_CALL
         return None

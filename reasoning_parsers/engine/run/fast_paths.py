@@ -104,7 +104,7 @@ class FastPaths:
 
     def _choose_value(self, transitions: Transitions) -> None:
         value, call = self._call_reader.value, self._calls.open
-        if not (value and call and value.out is call.fresh) or call.fresh or call.fault:
+        if not (value and call and value.out is call.fresh) or call.fresh or call.fault or call.is_pseudo:
             self.path = slow
         elif (mode := value.mode) is not None:
             self._call = call

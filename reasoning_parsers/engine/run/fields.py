@@ -198,6 +198,11 @@ class Fields:
         self.reasoning.touch()
         self.content.touch()
 
+    @property
+    def are_unused(self) -> bool:
+        """Whether neither reasoning nor content has come yet."""
+        return not (self.reasoning_is_over or self.content.visible)
+
     def edge_transitions(self) -> Transitions:
         if self.content.visible:
             return self.state.transitions[_CONTENT]

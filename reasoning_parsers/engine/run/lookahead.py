@@ -9,6 +9,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from ... import limits
+from ...grammar.literals import closing_tags
 from ...schema.types import Schema
 from ..compile.machine import Machine
 from ..compile.markers import CallMarkers
@@ -25,7 +26,7 @@ from ..compile.states import (
 )
 from .calls import Calls
 from .window import Found, Window
-from .words import read_words, remove_quotes
+from .words import fit_request, read_words, remove_quotes
 
 _MOST_STEPS = 8  # between two values, a record has a step for each of its keys
 
@@ -44,6 +45,12 @@ class Passage:
     @property
     def closes(self) -> bool:
         return isinstance(self.target, TextState)
+
+    @property
+    def implies_name(self) -> bool:
+        """Whether it begins a call whose name is the grammar's, and not in the text."""
+        transition = self.first.transition
+        return isinstance(transition, CallTransition) and any(hole.name == "NAME" for hole in transition.implied)
 
     @property
     def hole(self) -> str:
@@ -76,6 +83,8 @@ class Lookahead:
             named = "NAME" in words or (not begins and self._calls.is_named)
             words |= read_words(self._machine, self._calls.tools, transition, found.match, named=named)
             remove_quotes(words, self._calls.arguments.schema)
+            if not fit_request(words, transition, self._machine.format.notation, self._calls):
+                break
             if isinstance(target, TextState) or target.reading is not Reading.BETWEEN:
                 return Passage(first, found.stop, target, begins, words.get("NAME"), words.get("KEY"))
             found = window.transition(target.transitions, found.stop)
@@ -121,6 +130,14 @@ class Lookahead:
         """Whether it leads to the value of a parameter that is declared, and not yet given."""
         is_given = not passage.begins_call and passage.key in self._calls.arguments.keys
         return passage.key is not None and not is_given and self.schema(passage).declares(passage.key)
+
+    @property
+    def supplies(self) -> list[str]:
+        """What a repair may put in: the grammar's own, and a closer that has the name of the open call."""
+        calls = self._machine.format.calls
+        if not (calls and self.markers.name_closers and self._calls.open):
+            return self.markers.supplies
+        return [*self.markers.supplies, *closing_tags(calls, [self._calls.last_name])]
 
     def is_known_word(self, word: str) -> bool:
         return word in (self._calls.tools or ()) or self._calls.arguments.schema.declares(word)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from ...grammar.settings import Notation
+from ..values import slips
 from ..values.arguments import Arguments
 from ..values.literals import LiteralReader
 from ..values.reader import ValueReader
@@ -25,3 +26,10 @@ def literal_reader(
     schema = arguments.schema if key is None else arguments.open_member(key)
     nested_quotes = "nested_quotes" in notation.tolerates
     return LiteralReader(out, notation.quote, nested_quotes=nested_quotes, is_arguments=hole == "ARGS", schema=schema)
+
+
+def slips_of(reader: ValueReader, notation: Notation) -> tuple[str, ...]:
+    """What a reader has mended, less what the format allows."""
+    if "python_arguments" in notation.tolerates:
+        return tuple(mend for mend in reader.mends if mend != slips.PYTHON_SPELLING)
+    return reader.mends

@@ -146,7 +146,7 @@ class Repairs:
         if len(quoted) > 2 and quoted[0] == quoted[-1]:
             yield Edit(EditKind.QUOTED, site, site + len(quoted), quoted[1:-1])
         after_layout = site + len(window.run(_NEWLINE, site))
-        for text in self._lookahead.markers.supplies:
+        for text in self._lookahead.supplies:
             if is_marker(text):
                 yield Edit(EditKind.MISSING, after_layout, after_layout, text)
             elif text == ">" and self._lookahead.markers.ends_in_marker(window.text[window.start : site] + text):
@@ -222,6 +222,8 @@ class Repairs:
         is_certain = edit.kind in _NEEDS_NO_SCHEMA or edit.new == ","
         if passage.begins_call and lookahead.tools_known and not lookahead.is_offered(passage.name):
             return True if passage.name is None and edit.kind is EditKind.REPEATED else None
+        if passage.implies_name and edit.kind is not EditKind.REPEATED:
+            return None  # the tools can vouch only for a name that the model wrote
         schema = lookahead.schema(passage)
         if passage.key is not None:
             if is_certain or lookahead.opens_new_parameter(passage):

@@ -95,8 +95,9 @@ def open_stream(
     """A stream that has read the `tail` of the prompt. Where there is none, the switch and the default decide."""
     stream = kind(machine, tools, trims=trims)
     fields = stream.fields
-    start = machine.format.start
-    inside = start.inside and (tail is None or not start.only_unprompted)
+    inside = machine.format.start.is_inside(has_header=tail is not None)
+    if machine.format.notation.bare_direct:  # the whitespace that begins an answer is markup
+        fields.content.touch()
     if tail:
         stream.scan_prompt(tail)
         if (

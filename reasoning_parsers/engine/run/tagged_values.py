@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from ... import limits
+from ...grammar.settings import Notation
 from ...schema.types import STRING
 from .. import problems
 from ..compile.machine import Machine
 from ..compile.states import CallState, ElementTransition
 from ..values.elements import ElementReader
-from ..values.tagged import TaggedReader, fits, written_types
+from ..values.flat_elements import FlatElementReader
+from ..values.tagged import ANY_SPACE, TaggedReader, fits, written_types
 from .buffer import Buffer
-from .calls import Calls
+from .calls import CallBuilder, Calls
 from .lookahead import Lookahead
 from .repairs import Repairs
 from .value_end import Ending, OpenValue, ValueEndSearch
@@ -47,8 +49,13 @@ class TaggedValues:
         layout = state.layout.replace("\n", "\r\n") if opener.endswith("\r\n") else state.layout
         self.open, self._is_mended = OpenValue(state, words["KEY"], opener, []), is_mended
         types = written_types(schema, written)
+        layout = ANY_SPACE if notation.trims_values else layout
         self.reader = TaggedReader(arguments.out, types, layout, entities=state.hole in notation.entities)
         return self.reader
+
+    @property
+    def has_text(self) -> bool:
+        return any(part.strip() for part in self.open.text)
 
     def close(self, start: int) -> None:
         """Ends the value, which began at the position `start`."""
@@ -58,6 +65,8 @@ class TaggedValues:
             calls.report(problems.DEEP_VALUE, start)
         if not reader.valid:
             calls.invalidate(problems.UNBALANCED_VALUE)
+        if self.open.state.ends_with_output and not self.has_text:  # with no closer, nothing says that it is meant
+            calls.invalidate(problems.INVALID_ARGUMENTS)
         for mend in reader.mends:
             calls.report_mend(f"{mend} is mended", start)
 
@@ -108,13 +117,24 @@ class TaggedValues:
 class ElementTags:
     """Decides what each tag inside an element is. Its reader keeps the tree."""
 
-    __slots__ = ("_calls", "_counted", "_has_markup", "_lookahead", "_open_calls", "_unclosed", "reader", "text")
+    __slots__ = (
+        "_calls",
+        "_counted",
+        "_has_markup",
+        "_lookahead",
+        "_open_calls",
+        "_unclosed",
+        "may_mend_closer",
+        "reader",
+        "text",
+    )
 
     def __init__(self, reader: ElementReader, calls: Calls, lookahead: Lookahead) -> None:
         self.reader = reader
         self._calls = calls
         self._lookahead = lookahead
         self.text: list[str] = []  # since the last tag
+        self.may_mend_closer = True
         self._unclosed = 0  # tags with the key of the innermost element, which are its text
         self._has_markup = False  # in the argument that is open
         self._open_calls = 0  # the tags of example calls that the text has opened, and not closed
@@ -125,15 +145,19 @@ class ElementTags:
         self._unclosed, self._has_markup = 0, False
         self.reader.open(key)
 
-    def take(self, transition: ElementTransition, key: str) -> bool:
+    def take(self, transition: ElementTransition, key: str, *, begins_line: bool) -> bool:
         """False where the tag is text."""
         self._count_example_calls()
         is_taken = self._take_opener(key) if transition.opens else self._take_closer(transition, key)
         if is_taken:
             self._clear_text()
-        elif call := self._calls.open:
-            call.holds_markup = self._has_markup = True
+        else:
+            self._note_markup()
         return is_taken
+
+    def _note_markup(self) -> None:
+        if call := self._calls.open:
+            call.holds_markup = self._has_markup = True
 
     def end_without_closer(self, window: Window, state: CallState) -> Found | None:
         """The call's closer, if it stands here in an argument that lacks its own. That is then supplied."""
@@ -146,6 +170,12 @@ class ElementTags:
             return None
         self._supply_closer()
         return passage.first
+
+    def finish(self, call: CallBuilder) -> None:
+        """Writes what is withheld of the call's arguments, which have ended."""
+        self.reader.flush()
+        if not self.reader.valid:
+            call.invalidate()
 
     def _clear_text(self) -> None:
         self.text.clear()
@@ -166,6 +196,7 @@ class ElementTags:
         innermost, arguments = self.reader.stack[-1], self._calls.arguments
         if key == innermost.key and innermost.is_scalar and not (any(self.text) or self._unclosed):
             self._calls.report_mend("a value's repeated opener counts once")
+            self.may_mend_closer = False  # a closer that is repeated too would show both to be data
             return True
         is_new_parameter = key not in arguments.keys and arguments.schema.declares(key)
         if is_new_parameter and self._is_in_plain_argument:
@@ -192,3 +223,30 @@ class ElementTags:
         if self._has_markup or any(markers.any_marker.find_all(text)) or any(markers.element_tag.find_all(text)):
             self._calls.invalidate(problems.AMBIGUOUS_VALUE)
         self.reader.close(self.reader.stack[0].key)
+
+
+class FlatElementTags(ElementTags):
+    """For elements that do not nest. Their values are often XML themselves, with tags of any name."""
+
+    __slots__ = ()
+
+    def take(self, transition: ElementTransition, key: str, *, begins_line: bool) -> bool:
+        name, own_key = key.partition(" ")[0], self.reader.stack[0].key
+        if name in (self._calls.tools or ()):
+            self._open_calls += 1 if transition.opens else -1
+        # A tag is no slip after one that is text, with attributes, or as the root of a document under that key.
+        if transition.opens and (self._has_markup or name != key or (key == own_key and begins_line)):
+            if name == own_key and not key.endswith("/"):
+                self._unclosed += 1
+            self._note_markup()
+            return False
+        return super().take(transition, key, begins_line=begins_line)
+
+
+def element_tags(state: CallState, opener: str, notation: Notation, calls: Calls, lookahead: Lookahead) -> ElementTags:
+    """For the elements of the open call. `opener` is the markup before the first, which `state` reads."""
+    assert calls.open
+    if state.nests:
+        return ElementTags(ElementReader(calls.open.fresh, calls.arguments, notation.item), calls, lookahead)
+    reader = FlatElementReader(calls.open.fresh, calls.arguments, notation, crlf="\r\n" in opener)
+    return FlatElementTags(reader, calls, lookahead)

@@ -31,6 +31,8 @@ def unparsed_call(machine: Machine, tools: Mapping[str, Any] | None, content: Fi
         index = _first_marker_of_a_call(machine.searches.any_call_marker, tools or {}, code.prose())
         if index is not None:
             return problems.UNPARSED_MARKUP(content.position_of(index))
+    if tools and (index := _closer_with_name(machine, tools, text, code)) is not None:
+        return problems.UNPARSED_MARKUP(content.position_of(index))
     if tools and not code.has_quoted_call:
         for record in _whole_records(machine.unmark(text) if machine.unmark else text):
             if name := _called_tool(record, tools):
@@ -38,14 +40,25 @@ def unparsed_call(machine: Machine, tools: Mapping[str, Any] | None, content: Fi
     return None
 
 
+def _closer_with_name(machine: Machine, tools: Mapping[str, Any], text: str, code: FieldCode) -> int | None:
+    """The index of the first closing tag outside code that repeats the name of a tool."""
+    closers = machine.calls.markers.name_closers if machine.calls else []
+    if not closers or not any(name in text for name in tools):
+        return None
+    tags = (found for closer in closers for found in closer.find_all(code.prose()))
+    return next((found.start() for found in tags if found["name"] in tools), None)
+
+
 def _first_marker_of_a_call(markers: re.Pattern[str], tools: Mapping[str, Any], prose: str) -> int | None:
-    """The index of the first marker, if there are two with text between them, or one and the name of a tool."""
+    """The index of the first marker, if two have text between them, or one has arguments or a tool's name with it."""
     first, end, between = None, 0, []
     for found in markers.finditer(prose):
         if found.start() < end:
             continue
         if first is None:
             first = found.start()
+            if _ends_in_object(prose[:first]):
+                return first
         elif _has_text(prose, end, found.start()):
             return first
         between.append(prose[end : found.start()])
@@ -53,6 +66,11 @@ def _first_marker_of_a_call(markers: re.Pattern[str], tools: Mapping[str, Any], 
     text = BLANK.join([*between, prose[end:]])
     names = (name for name in tools if name in text)
     return first if any(re.search(rf"(?<!\w){re.escape(name)}(?!\w)", text) for name in names) else None
+
+
+def _ends_in_object(text: str) -> bool:
+    """Whether the text ends in what looks like a JSON object, as the arguments of a call that has lost its name do."""
+    return text.rstrip().endswith("}") and '{"' in text
 
 
 def _whole_records(text: str) -> Iterator[dict[str, Any]]:

@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
+from ...grammar.settings import Notation
 from ...schema.types import Schema
 from ..compile.machine import Machine
-from ..compile.states import CallTransition
+from ..compile.states import CallState, CallTransition
 from ..values.json_text import unescaped
 from ..values.tagged import decode_entities
+from .calls import Calls
 
 Words = dict[str, str]  # by the name of the hole
 
@@ -31,12 +33,44 @@ def read_words(
         hole: decode_word(machine, hole, found[group], in_json=transition.in_json)
         for hole, group in transition.groups.items()
     }
+    if transition.implied:
+        words |= {hole.name: hole.text for hole in transition.implied if hole.text}
     notation = machine.format.notation
     if "ID" in words and "NAME" not in words and not named and notation.id_form.holds_name:
         words["NAME"], words["ID"] = notation.id_form.split(words["ID"], tools or ())
     if "NAME" in words and tools is not None and words["NAME"] not in tools and "name_suffix" in notation.tolerates:
         words["NAME"] = _offered_prefix(words["NAME"], tools)
     return words
+
+
+def fit_request(words: Words, transition: CallTransition, notation: Notation, calls: Calls) -> bool:
+    """Whether the request's tools allow the words, where the markup alone cannot. It adds a key that they imply.
+
+    With no NAME among them, the words belong to the last call.
+    """
+    name, needs_offer = words.get("NAME"), transition.only_offered or notation.offered_names
+    if needs_offer and name is not None and calls.tools is not None and name not in calls.tools:
+        return False
+    is_flat_element = isinstance(transition.target, CallState) and not transition.target.nests
+    if not (transition.implied or is_flat_element or "ECHO" in words):
+        return True
+    if name is None:
+        schema, given, name = calls.arguments.schema, calls.arguments.keys, calls.last_name
+    else:
+        schema, given = calls.schema_of(name), set()
+    for choice in (hole.choice for hole in transition.implied if hole.choice):
+        if (key := _chosen_key(choice, schema.declared_in_order, given)) is None:
+            return False
+        words["KEY"] = key
+    if is_flat_element and notation.offered_names and not schema.declares(words["KEY"]):
+        return words["KEY"] not in (calls.tools or ())  # that tag begins a call
+    return words.get("ECHO", name) == name
+
+
+def _chosen_key(choice: str, declared: list[str], given: set[str]) -> str | None:
+    """The parameter that `KEY=next` or `KEY=only` stands for. The ones before it must be just those that are given."""
+    is_in_order = len(given) < len(declared) and given == set(declared[: len(given)])
+    return declared[len(given)] if is_in_order and (choice == "next" or len(declared) == 1) else None
 
 
 def remove_quotes(words: Words, schema: Schema) -> bool:
@@ -47,6 +81,16 @@ def remove_quotes(words: Words, schema: Schema) -> bool:
         if len(word) > 2 and word[0] == word[-1] and word[0] in "\"'" and not schema.declares(word):
             words[hole], found = word[1:-1], True
     return found
+
+
+def report_slips(calls: Calls, transition: CallTransition, markup: str, *, was_quoted: bool) -> None:
+    """Those that were undone to read a transition, whose text is `markup`."""
+    if transition.mend:
+        calls.report_mend(transition.mend)
+    if was_quoted:
+        calls.report_mend("the quotes around a name or key are not part of it")
+    if transition.in_json and "':" in markup:
+        calls.report_mend("Python's spelling is mended")
 
 
 def _offered_prefix(name: str, tools: Mapping[str, Any]) -> str:

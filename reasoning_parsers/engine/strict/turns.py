@@ -18,11 +18,13 @@ from typing import NamedTuple
 
 from ...grammar.alternatives import markers
 from ...grammar.expressions import (
+    Ahead,
     Choice,
     Element,
     Expr,
     Header,
     Hole,
+    Implied,
     Record,
     Repeat,
     Sequence,
@@ -156,7 +158,9 @@ class TurnAutomaton:
 
     def _build(self, expr: Expr, then: _State) -> _State:
         """The state from which `expr` leads to `then`."""
-        if isinstance(expr, Text | Splice | Hole | Unless):
+        if isinstance(expr, Implied):
+            return then
+        if isinstance(expr, Text | Splice | Hole | Unless | Ahead):
             return self._edge(expr, then)
         if isinstance(expr, Choice):
             return _State([self._build(option, then) for option in expr.items])

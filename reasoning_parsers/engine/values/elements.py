@@ -21,11 +21,11 @@ _MIXED_TEXT_KEY = "$text"
 
 
 @dataclass(slots=True)
-class _Node:
+class ElementNode:
     key: str
     schema: Schema
     text: list[str] = field(default_factory=list)
-    children: list[_Node] = field(default_factory=list)
+    children: list[ElementNode] = field(default_factory=list)
 
     @property
     def is_scalar(self) -> bool:
@@ -41,9 +41,9 @@ class ElementReader(ValueReader):
         super().__init__(out)
         self._arguments = arguments or Arguments(out)
         self._item_key = item_key
-        self._waiting: list[_Node] = []
+        self._waiting: list[ElementNode] = []
         self.streaming = False
-        self.stack: list[_Node] = []
+        self.stack: list[ElementNode] = []
 
     @property
     def mode(self) -> Mode:
@@ -61,7 +61,7 @@ class ElementReader(ValueReader):
                 self.streaming = written_types(self._arguments.open_member(key)) == STRING
                 if self.streaming:
                     self.out.append('"')
-            self.stack.append(_Node(key, self._arguments.schema.member(key)))
+            self.stack.append(ElementNode(key, self._arguments.schema.member(key)))
             return True
         parent = self.stack[-1]
         if parent.schema.types() == STRING:
@@ -70,7 +70,7 @@ class ElementReader(ValueReader):
             self.valid = False
             return False
         is_item = key == self._item_key and self._may_be_list(parent)
-        child = _Node(key, parent.schema.item(len(parent.children)) if is_item else parent.schema.member(key))
+        child = ElementNode(key, parent.schema.item(len(parent.children)) if is_item else parent.schema.member(key))
         parent.children.append(child)
         self.stack.append(child)
         return True
@@ -99,10 +99,10 @@ class ElementReader(ValueReader):
             self.out.append(self._group(self._waiting + unfinished))
             self._waiting = []
 
-    def _may_be_list(self, element: _Node) -> bool:
+    def _may_be_list(self, element: ElementNode) -> bool:
         return "array" in element.schema.types() and not element.schema.declares(self._item_key)
 
-    def _group(self, same_key: list[_Node]) -> str:
+    def _group(self, same_key: list[ElementNode]) -> str:
         if len(same_key) == 1:
             return self._json(same_key[0])
         for index, element in enumerate(same_key):
@@ -110,11 +110,11 @@ class ElementReader(ValueReader):
                 _retype(element, element.schema.item(index))
         return f"[{', '.join(map(self._json, same_key))}]"
 
-    def _is_list(self, element: _Node) -> bool:
+    def _is_list(self, element: ElementNode) -> bool:
         keys = {child.key for child in element.children}
         return keys == {self._item_key} and self._may_be_list(element)
 
-    def _json(self, element: _Node) -> str:
+    def _json(self, element: ElementNode) -> str:
         text, types = "".join(element.text), written_types(element.schema)
         if not element.children:
             if not text.strip() and "string" not in types and types & {"array", "object"}:
@@ -122,7 +122,7 @@ class ElementReader(ValueReader):
             return typed(text, types)
         if self._is_list(element) and not text.strip():
             return f"[{', '.join(map(self._json, element.children))}]"
-        groups: dict[str, list[_Node]] = {}
+        groups: dict[str, list[ElementNode]] = {}
         for child in element.children:
             groups.setdefault(child.key, []).append(child)
         members = [f"{quoted(key)}: {self._group(group)}" for key, group in groups.items()]
@@ -130,7 +130,7 @@ class ElementReader(ValueReader):
         return "{" + ", ".join(members) + "}"
 
 
-def _retype(element: _Node, schema: Schema) -> None:
+def _retype(element: ElementNode, schema: Schema) -> None:
     element.schema = schema
     for child in element.children:
         child.schema = schema.member(child.key)

@@ -17,6 +17,8 @@ from .json_text import escaped, is_json, may_become_json, quoted
 from .literals import python_as_json
 from .reader import Mode, ValueReader, may_become, partial_pattern
 
+ANY_SPACE = "\0"  # as a layout: whatever whitespace ends the value
+_MOST_TRIMMED = 256  # so that a flood of whitespace is not read again and again
 _JSON = "json"  # among the types of a value, where the model has said that it is JSON
 
 _KINDS = {"{": "object", "[": "array", "t": "boolean", "f": "boolean", "n": "null", '"': "string"}
@@ -162,7 +164,8 @@ class TaggedReader(ValueReader):
             self._tail = ""
 
     def close(self) -> None:
-        if self._tail and self._tail != self._layout:
+        is_layout = self._tail.isspace() if self._layout == ANY_SPACE else self._tail == self._layout
+        if self._tail and not is_layout:
             self._add(self._tail)
         self.out.append('"' if self._is_string else self._typed(self._release()))
 
@@ -190,6 +193,8 @@ class TaggedReader(ValueReader):
     def _uncertain_length(self, text: str) -> int:
         """How much of the text's end may be the start of the layout, or of an entity."""
         layout = self._layout or "\n"
+        if layout == ANY_SPACE and text[-1:].isspace():
+            return min(len(text) - len(text.rstrip()), _MOST_TRIMMED)
         for length in range(len(layout), 0, -1):
             if text.endswith(layout[:length]):
                 return length
