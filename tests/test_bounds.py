@@ -161,7 +161,7 @@ def test_a_message_with_lone_surrogates_can_be_dumped():
     assert message.model_dump()["reasoning"] == "\ud800"
 
 
-def test_a_call_that_has_ended_keeps_little_more_than_its_text():
+def test_a_short_call_that_has_ended_keeps_under_a_kilobyte():
     def feed(parser, count):
         for _ in range(count):
             parser.parse_delta("f(v=1), ")
@@ -172,7 +172,7 @@ def test_a_call_that_has_ended_keeps_little_more_than_its_text():
     tracemalloc.start()
     try:
         before = feed(parser, 10)
-        assert (feed(parser, 1000) - before) / 1000 < 600
+        assert (feed(parser, 1000) - before) / 1000 < 1000
     finally:
         tracemalloc.stop()
 

@@ -93,6 +93,7 @@ class CallStates:
         self._tools_known = tools_known
         self._states: dict[object, CallState] = {}
         self._closing: dict[object, TextState] = {}
+        self._ways_in: dict[object, list[Route]] = {}
 
     @cached_property
     def markers(self) -> CallMarkers:
@@ -124,8 +125,11 @@ class CallStates:
 
     def routes(self, home: TextState, lacks: Hole | None = None, as_text: TextState | None = None) -> list[Route]:
         """The ways into a call: by its opener, or those that lack one as `lacks` says."""
-        routes = self._begin(self._entries(lacks), _Known(home, lacks), as_text)
-        return routes if lacks or as_text else routes + header_suspicions(self.markers)
+        key = (home, lacks, as_text)
+        if key not in self._ways_in:
+            routes = self._begin(self._entries(lacks), _Known(home, lacks), as_text)
+            self._ways_in[key] = routes if lacks or as_text else routes + header_suspicions(self.markers)
+        return list(self._ways_in[key])
 
     def _begin(self, steps: Iterable[Step], known: _Known, as_text: TextState | None = None) -> list[Route]:
         return self._branch(steps, _Path(known, CallTransition(Role.BEGINS), as_text=as_text))

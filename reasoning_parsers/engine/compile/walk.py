@@ -204,7 +204,12 @@ def reachable(rests: Iterable[Rest], until: tuple[Hole, ...] = (BEGIN,), past_ar
 
 def awaits_arguments(rests: Iterable[Rest]) -> bool:
     """Whether the call that is open can still get arguments."""
-    ahead = reachable(rests, (DONE, BEGIN), past_arguments=False)
+    return any(map(_awaits_arguments, rests))
+
+
+@functools.lru_cache(maxsize=256)
+def _awaits_arguments(rest: Rest) -> bool:
+    ahead = reachable([rest], (DONE, BEGIN), past_arguments=False)
     return any(is_argument(item) for item, _ in ahead)
 
 
