@@ -17,7 +17,7 @@ TEMPLATE = chatml(HERMES, THOUGHT, SWITCHED + "''")
         (None, "hermes", None),
         ("qwen3", "qwen3_coder", "--tool-call-parser rp_hermes"),
         ("gemma4", None, "--reasoning-parser rp_qwen3"),
-        ("mistral", "mistral", "--reasoning-parser rp_qwen3 --tool-call-parser rp_hermes"),
+        ("gemma4", "mistral", "--reasoning-parser rp_qwen3 --tool-call-parser rp_hermes"),
     ],
 )
 def test_one_warning_gives_the_flags_of_the_halves_that_misread(caplog, reasoning, tool, advice):
