@@ -113,7 +113,9 @@ def knowledge_of_models(source):
     stems = {stem for stem in stems if len(stem) > 2} - {"dots", "beam", "pythonic", "nano"}
     for word in words_of_logic(source):
         yield from (marker for marker in markers if marker in word)
-        yield from stems.intersection(re.findall("[a-z]+", re.sub("(?<=[a-z])(?=[A-Z])", "_", word).lower()))
+        lowered = re.sub("(?<=[a-z])(?=[A-Z])", "_", word).lower()
+        without_engines = re.sub("llama[._-](cpp|server)", "", lowered)
+        yield from stems.intersection(re.findall("[a-z]+", without_engines))
 
 
 def test_the_search_for_knowledge_of_models_finds_it():
