@@ -166,7 +166,7 @@ def _messages(draw: st.DrawFn, ingredients: _Ingredients) -> tuple[Message, Tool
     format, tidy = ingredients.start.format, str.strip if ingredients.trims else str
     count = draw(st.sampled_from((1, 2, 0, 1, 3))) if ingredients.start.reads_calls else 0
     first = draw(st.integers(0, len(_NAMES) - 1)) if count else 0
-    called = {name: draw(ingredients.arguments) for name in (_NAMES * 2)[first : first + count]}
+    called: _Called = {name: draw(ingredients.arguments) for name in (_NAMES * 2)[first : first + count]}
     called = ingredients.draw_calls(draw, called, ingredients.strings)
     if forging_part(format, RenderInput(calls=[InputCall(name, given) for name, given in called.items()])):
         called = {name: {} for name in called}  # quotes hold any marker, but not the end of a turn and a new header

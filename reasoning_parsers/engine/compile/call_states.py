@@ -200,10 +200,10 @@ class CallStates:
         transition = replace(path.transition, opener=path.transition.opener or marker)
         is_exact = ends_exactly(marker.expr) or (path.is_exact and may_be_empty(marker.expr))
         path = replace(path, transition=transition, layout="" if is_exact else marker.layout_after, is_exact=is_exact)
-        if routes := self._after_marker(rests, path):
+        if routes := self._after_marker(rests, path, ends_line="LINE" in holes(marker.expr)):
             yield Route.any_of(routes).after(spelling, marker)
 
-    def _after_marker(self, rests: tuple[Rest, ...], path: _Path) -> list[Route]:
+    def _after_marker(self, rests: tuple[Rest, ...], path: _Path, *, ends_line: bool) -> list[Route]:
         known = path.known
         if not known.named or path.has_key or _before_other_value(rests):
             return self._onward(rests, path)
@@ -212,8 +212,9 @@ class CallStates:
         doubtful = known.lacks is BARE and not known.has_arguments and (known.in_record or not self._tools_known)
         if whole and doubtful and known.in_record:
             return []
-        # Where the name is the marker, it may be only a mention until arguments or a closer follow.
-        if not whole and (known.confirmed or doubtful or self._notation.offered_names):
+        # A name that is the marker may be only a mention, unless it is an offered one that ends its line.
+        may_be_mention = self._notation.offered_names and not (ends_line and self._tools_known)
+        if not whole and (known.confirmed or doubtful or may_be_mention):
             return self._onward(rests, path)
         known = replace(known, confirmed=True)
         target = self._close(rests, known) if whole else self._resume(rests, known)
