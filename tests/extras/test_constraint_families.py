@@ -10,7 +10,7 @@ import pytest
 from built_ins import tool_families
 from toy_tokenizers import byte_level, encode, with_markers
 
-from reasoning_parsers import InvalidRequestError, Parser
+from reasoning_parsers import InvalidRequestError, Parser, registry
 from reasoning_parsers.engine.compile.reasoning import block_ends
 from reasoning_parsers.grammar.alternatives import markers
 from reasoning_parsers.grammar.expressions import written
@@ -76,7 +76,7 @@ def message(*calls, **fields):
 
 @functools.cache
 def tokenizer_for(family, added):
-    marked = with_markers(FAMILIES[family]).get_added_tokens_decoder().values() if added else ()
+    marked = with_markers(registry.built_in(family)).get_added_tokens_decoder().values() if added else ()
     return byte_level([EOS, *(token.content for token in marked)])
 
 
@@ -86,8 +86,8 @@ class Rig:
     def __init__(self, family, backend, added, tools=TOOLS, choice="required", parallel=True, best_effort=False):
         self.tokenizer = tokenizer = tokenizer_for(family, added)
         self.eos = tokenizer.token_to_id(EOS)
-        self.format = format_of(FAMILIES[family], {})
-        self.make = functools.partial(Parser, FAMILIES[family], tokenizer, prompt=self.prompt(family))
+        self.format = format_of(registry.built_in(family), {})
+        self.make = functools.partial(Parser, registry.built_in(family), tokenizer, prompt=self.prompt(family))
         self.parser = self.make(tools=tools, tool_choice=choice)
         self.manager = StructuredOutputManager(tokenizer, backend, eos_token_ids=self.eos)
         self.request = Request("r", [], self.parser.tool_constraint(backend, parallel, best_effort=best_effort))
@@ -96,7 +96,7 @@ class Rig:
 
     @staticmethod
     def prompt(family):
-        format = format_of(FAMILIES[family], {})
+        format = format_of(registry.built_in(family), {})
         return written(block_ends(format, format.thoughts[0]).markers[0]) if format.start.inside else None
 
     def accepts(self, text):
@@ -193,3 +193,20 @@ class TestEveryFamily:
         rig = Rig(family, backend, added, choice="none")
         assert rig.accepts(rig.parser.render({"content": "Hello."}))
         assert not rig.accepts(rig.make(tools=TOOLS).render(message(VALID[0])))
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize("choice", ["required", "auto"])
+@pytest.mark.parametrize(
+    ("family", "name", "key"),
+    [("codeact", "python", "code"), ("search_r1", "search", "query"), ("functionary_v31", "python", "code")],
+)
+def test_a_call_whose_name_and_key_are_fixed(family, name, key, choice, backend):
+    schemas = {name: object_of({key: {"type": "string"}}, [key])}
+    rig = Rig(family, backend, True, tools_of(schemas), choice)
+    text = rig.parser.render(message((name, {key: "if a < b:\n    go()"})))
+    assert rig.accepts(text), text
+    assert rig.accepts("Hello.") == (choice == "auto")
+    ids = encode(rig.tokenizer, text)
+    rig.wishes, rig.stop = [ids[start:] for start in range(len(ids))], ""
+    rig.check_walks(6, schemas)

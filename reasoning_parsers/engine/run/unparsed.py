@@ -70,7 +70,8 @@ def _first_marker_of_a_call(markers: re.Pattern[str], tools: Mapping[str, Any], 
 
 def _ends_in_object(text: str) -> bool:
     """Whether the text ends in what looks like a JSON object, as the arguments of a call that has lost its name do."""
-    return text.rstrip().endswith("}") and '{"' in text
+    end = text.rstrip()
+    return end.endswith("{}") or (end.endswith("}") and '{"' in end)
 
 
 def _whole_records(text: str) -> Iterator[dict[str, Any]]:
