@@ -34,7 +34,8 @@ def turn(name, tool, prompt, **body):
 
 def ids_of(chat, name, prompt, message):
     """The message as the model would write it, up to an end token."""
-    ids = encode(Parser(FAMILIES[name], prompt=prompt, chat_template_kwargs=ON).render(message), chat.tokenizer)
+    parser = Parser(FAMILIES[name], tools=WEATHER, prompt=prompt, chat_template_kwargs=ON)
+    ids = encode(parser.render(message), chat.tokenizer)
     return ids[:-1] if ids[-1] in end_ids(chat, name) else ids
 
 
