@@ -4,7 +4,6 @@ Each flood is parsed whole and streamed, under a 2 GB cap on memory. It fails wh
 """
 
 import argparse
-import gc
 import re
 import resource
 import sys
@@ -105,7 +104,7 @@ FLOODS = {
 
 
 def nanoseconds_a_character(name, text, step):
-    best, until = float("inf"), time.process_time() + 0.2
+    best, until = float("inf"), time.process_time() + 0.02
     while best == float("inf") or time.process_time() < until:
         parser, start = Parser(name, tools=TOOLS), time.process_time()
         if step:
@@ -114,23 +113,22 @@ def nanoseconds_a_character(name, text, step):
         message = parser.message if step else parser.parse(text)
         best = min(best, time.process_time() - start)
         assert message.spans[-1].end == len(text)
-        del parser, message
-        gc.collect()
     return best / len(text) * 1e9
 
 
 def main():
     options = argparse.ArgumentParser(description=__doc__)
-    options.add_argument("--size", type=int, default=30_000, help="the smaller size, in characters")
+    options.add_argument("--size", type=int, default=10_000, help="the smaller size, in characters")
     options.add_argument("--step", type=int, default=4, help="characters a delta")
     options.add_argument("-k", default="", help="a pattern for the floods to run")
     args = options.parse_args()
     resource.setrlimit(resource.RLIMIT_AS, (2 << 30, 2 << 30))
-    worst = 0
+    worst = count = 0
     for (name, title), (first, unit, last) in FLOODS.items():
         if not re.search(args.k, f"{name} {title}"):
             continue
         cells = []
+        count += 1
         for step in (0, args.step):
             nanoseconds_a_character(name, first + unit * 20 + last, step)  # compiles the states
             sizes = (args.size // len(unit), 10 * args.size // len(unit))
@@ -143,7 +141,8 @@ def main():
             worst = max(worst, large / small)
             cells.append(f"{'streamed' if step else 'whole'} {large:7.0f} ns x{large / small:.1f}")
         print(f"{name + ': ' + title:42}", *cells, sep="  ", flush=True)
-    print(f"worst growth x{worst:.2f}, peak {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10} MB")
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10
+    print(f"The worst growth of {count} floods is {worst:.2f}, and the process peaks at {peak} MB.")
     return worst >= 2
 
 

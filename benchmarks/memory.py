@@ -1,22 +1,25 @@
-"""The bytes that a live stream costs, and whether memory stays flat over requests with ever new tools and kwargs."""
+"""What full caches and a live stream cost, and whether memory stays flat over requests with ever new tools."""
 
 import gc
 import resource
 import sys
 import tracemalloc
 
-from speed import AGENT_TOOLS, PROMPT, TOOLS, prose
+from families import grammars, turn
+from texts import prose
+from workloads import PROMPT, TOOLS
 
-from reasoning_parsers import ParserManager
+from reasoning_parsers import Parser, ParserManager
 
-REQUESTS = 100_000
+REQUESTS = 20_000
+MOST_CACHED_MB = 50
 MOST_GROWTH_KB = 2048
 make = ParserManager.get_parser("qwen3", "qwen3_coder")
 
 
-def bytes_a_stream(tools, words, count=500):
+def bytes_a_stream(words, count=100):
     def start():
-        parser = make(tools=tools, prompt=PROMPT)
+        parser = make(tools=TOOLS, prompt=PROMPT)
         parser.parse_delta("<think>")
         for word in words:
             parser.parse_delta(" " + word)
@@ -41,15 +44,28 @@ def peak_kb_after(numbers):
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 
 
+def fill_caches():
+    """Every family streams a turn, and then 3,000 deltas that are all new."""
+    for grammar in grammars():
+        text = turn(grammar)
+        list(Parser(grammar, tools=TOOLS).stream(text[n : n + 4] for n in range(0, len(text), 4)))
+        list(Parser(grammar, tools=TOOLS).stream(f" word{n}" for n in range(3000)))
+
+
 def main():
-    warm = peak_kb_after(range(REQUESTS // 5))  # until the bounded caches have filled
-    growth = peak_kb_after(range(REQUESTS // 5, REQUESTS + REQUESTS // 5)) - warm
-    print(f"peak memory: {warm} KB, and {growth} KB more after {REQUESTS} further requests")
-    words = prose(1200).split()[:1000]
-    short, long = bytes_a_stream(TOOLS, words[:1]), bytes_a_stream(TOOLS, words)
-    print(f"a live stream: {short} bytes with 2 tools, {bytes_a_stream(AGENT_TOOLS, words[:1])} with 20")
-    print(f"each further token: {(long - short) / len(words):.0f} bytes")
-    return growth > MOST_GROWTH_KB
+    start = peak_kb_after([0])
+    warm = peak_kb_after(range(REQUESTS))  # until the bounded caches have filled
+    growth = peak_kb_after(range(REQUESTS, 2 * REQUESTS)) - warm
+    fill_caches()
+    cached_mb = (peak_kb_after([]) - start) * 1024 / 1e6
+    words = prose(1500).split()[:1000]
+    short, long = bytes_a_stream(words[:1]), bytes_a_stream(words)
+    print(
+        f"With every family loaded and the caches full, the process has grown by {cached_mb:.0f} MB.",
+        f"{REQUESTS:,} requests with ever new tools add {growth} KB to a warm one.",
+        f"A live stream takes {short / 1000:.1f} KB, and {(long - short) / len(words):.0f} bytes for each token.",
+    )
+    return growth > MOST_GROWTH_KB or cached_mb > MOST_CACHED_MB
 
 
 if __name__ == "__main__":

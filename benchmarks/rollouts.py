@@ -11,8 +11,9 @@ import sys
 import time
 
 from renderers.qwen3 import Qwen3Renderer
-from speed import PROMPT, TOOLS, code, prose
+from texts import code, prose
 from transformers import AutoTokenizer
+from workloads import PROMPT, TOOLS
 
 from reasoning_parsers import Parser
 
