@@ -87,15 +87,19 @@ def read_with_ids(new_parser, tokenizer, text):
     return message if essence(streamed(new_parser(tokenizer), detokenize(tokenizer, ids))) == essence(message) else None
 
 
+def plausible_slips(parser, message):
+    """A model cannot write a part of one token, so only a tag of several tokens is clipped."""
+    return (s for s in slips(parser, message, PARTS) if s.kind != "clipped" or SEVERAL_TOKENS.search(s.part))
+
+
 def judged(family, calls, with_ids=False):
     """Each slip in the family's turn of these calls, with its outcome."""
     new_parser = functools.partial(ParserManager.get_parser(None, family), tools=tools_for(calls))
     meant = [ToolCall(f"call_{n}", name, json.dumps(arguments)) for n, (name, arguments) in enumerate(calls)]
     tokenizer = with_markers(families()[family]) if with_ids else None
-    for slip in slips(new_parser(), Message(tool_calls=meant), PARTS):
-        if slip.kind != "clipped" or SEVERAL_TOKENS.search(slip.part):
-            read = read_with_ids(new_parser, tokenizer, slip.text) if with_ids else read_as_text(new_parser, slip.text)
-            yield slip, outcome(read, meant) if read else "wrong"
+    for slip in plausible_slips(new_parser(), Message(tool_calls=meant)):
+        read = read_with_ids(new_parser, tokenizer, slip.text) if with_ids else read_as_text(new_parser, slip.text)
+        yield slip, outcome(read, meant) if read else "wrong"
 
 
 def meets_the_bar(count):

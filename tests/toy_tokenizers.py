@@ -43,12 +43,17 @@ def sentencepiece(added=(), special=True, space=REPLACE):
     return ready(described(pieces, METASPACE, decoder, added, special))
 
 
+def marker_texts(grammar):
+    """Everything in the grammar that looks like a token."""
+    format = format_of(grammar, {})
+    texts = [node.text for expr in format.expressions() for node in descend(expr) if isinstance(node, Text)]
+    return sorted({token for text in [*texts, format.notation.quote] for token in _TOKEN_LIKE.findall(text)})
+
+
 @functools.cache
 def with_markers(grammar, build=byte_level):
     """A tokenizer in which everything in the grammar that looks like a token is a special one."""
-    format = format_of(grammar, {})
-    texts = [node.text for expr in format.expressions() for node in descend(expr) if isinstance(node, Text)]
-    return build(sorted({token for text in [*texts, format.notation.quote] for token in _TOKEN_LIKE.findall(text)}))
+    return build(marker_texts(grammar))
 
 
 def encode(tokenizer, text):
