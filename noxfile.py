@@ -93,6 +93,13 @@ def package(session: nox.Session) -> None:
 
 
 @nox.session
+def docs(session: nox.Session) -> None:
+    """Builds the site into site/. Any warning, such as a broken link or a docstring that is out of step, fails it."""
+    session.install(*groups("docs"))
+    session.run("mkdocs", "build", "--strict")
+
+
+@nox.session
 def floors(session: nox.Session) -> None:
     """The core and the back ends, with the oldest version of each dependency that pyproject.toml allows."""
     declared = itertools.chain(PYPROJECT["project"]["dependencies"], *EXTRAS.values())

@@ -14,7 +14,7 @@ from .message import Delta, Message
 class Usage(NamedTuple):
     """The tokens of one request.
 
-    Args:
+    Attributes:
         prompt_tokens: Those of the prompt.
         completion_tokens: Those that the model wrote, its reasoning included.
         reasoning_tokens: Those of its reasoning, as `Parser.count_reasoning_tokens` gives them.

@@ -2,6 +2,7 @@
 
 import doctest
 import re
+import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -24,6 +25,15 @@ fields = {"thinking": {"open": "<t>", "close": "</t>"}, "content": {}}
 tokenizer, tools, prompt = SimpleNamespace(response_template={"start_anchor": "<a>", "fields": fields}), None, "<a>"
 """
 }
+# In place of the quickstart's block that downloads a tokenizer. tests/extras runs that block too.
+TOY_TOKENIZER = """
+import sys
+sys.path.append("tests")
+import toy_tokenizers
+tokenizer = toy_tokenizers.byte_level(["<think>", "</think>"])
+def encode(text):
+    return toy_tokenizers.encode(tokenizer, text)
+"""
 
 
 def examples(page):
@@ -42,7 +52,8 @@ def run(blocks, folder, cwd=ROOT):
     "page", [p for p in PAGES if examples(p) and p.name not in NEED_EXTRAS | NEED_A_HOST], ids=lambda page: page.name
 )
 def test_the_examples_run(page, tmp_path):
-    run([GIVEN.get(page.name, ""), *examples(page)], tmp_path)
+    blocks = [TOY_TOKENIZER if block.startswith("from transformers") else block for block in examples(page)]
+    run([GIVEN.get(page.name, ""), *blocks], tmp_path)
 
 
 def test_the_rules_give_the_results_that_their_examples_show():
@@ -53,11 +64,23 @@ def test_the_rules_give_the_results_that_their_examples_show():
     assert results.attempted and not results.failed
 
 
-def test_the_readmes_grammar_parses_the_output_beside_it():
+def test_the_readmes_grammar_reads_the_output_that_it_shows():
     blocks = dict(re.findall(r"(?ms)^```(grammar|text)\n(.*?)^```$", PAGES[0].read_text(encoding="utf-8")))
-    message = Parser(Grammar(blocks["grammar"])).parse(blocks["text"])
-    assert message.reasoning and not message.content and not message.problems
-    assert [call.name for call in message.tool_calls] == ["get_tide"]
+    assert blocks["text"] == (ROOT / "examples" / "drafted-call.txt").read_text(encoding="utf-8")
+    parser = Parser(Grammar(blocks["grammar"]))
+    message = parser.parse(blocks["text"])
+    assert "rm -rf" in message.reasoning and not message.tool_calls
+    assert [call.name for call in parser.parse(blocks["text"].partition("but that")[0]).tool_calls] == ["run"]
+
+
+def test_the_readmes_picture_is_what_explain_prints():
+    def words(svg):
+        return "".join(re.findall(r">([^<]*)</text>", svg))
+
+    script = runpy.run_path(str(ROOT / "docs" / "make_picture.py"))
+    drawn = words(script["picture"]())
+    assert "quoted_call" in drawn
+    assert drawn == words(script["PICTURE"].read_text(encoding="utf-8")), "run python docs/make_picture.py"
 
 
 @pytest.mark.parametrize("page", [*PAGES, ROOT / "CONTRIBUTING.md"], ids=lambda page: page.name)

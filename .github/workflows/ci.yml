@@ -24,7 +24,7 @@ jobs:
           - python: "3.10"
             sessions: tests floors
           - python: "3.x" # the newest release
-            sessions: lint package tests
+            sessions: lint package docs tests
           - python: "3.11"
             sessions: tests types extras hosts llama coverage
     steps:

@@ -30,7 +30,7 @@ with warnings.catch_warnings():
 class StructuredOutputsParams(_ParamFields):
     """Exactly one constraint. Anything wrong with it raises `InvalidRequestError` here.
 
-    Args:
+    Attributes:
         json: A JSON Schema, as a dict, as JSON text or as a pydantic model.
         json_object: True for any JSON object.
         regex: A regex that the whole output matches.

@@ -18,3 +18,7 @@ def test_the_examples_run(name, tmp_path):
     assert blocks
     for program in [[MODEL, *blocks]] if name == "transformers.md" else [[block] for block in blocks]:
         run(program, tmp_path, cwd=tmp_path)
+
+
+def test_the_quickstart_runs_with_the_real_tokenizer(tmp_path):
+    run(examples(ROOT / "docs" / "quickstart.md"), tmp_path, cwd=tmp_path)
