@@ -3,6 +3,7 @@
 import cProfile
 import gc
 import json
+import re
 import sys
 import threading
 import tracemalloc
@@ -12,6 +13,8 @@ import pytest
 from test_parser import read
 
 from reasoning_parsers import Grammar, Parser, limits
+from reasoning_parsers.engine.compile.patterns import run_of
+from reasoning_parsers.grammar.expressions import Choice, Sequence, Text
 
 NS = "]<]minimax[>["
 # How each notation writes a call of f whose argument v is the given text.
@@ -210,3 +213,9 @@ def test_the_work_on_a_flood_grows_as_its_length_does(first, unit, last):
 def test_many_unfinished_drafts_stay_reasoning():
     drafts = "x" + f"{TAGS}x " * (limits.NESTED_DRAFTS + 3)
     assert read("qwen3_5", f"{drafts}</think>Hi.")[:3] == (drafts.rstrip(), "Hi.", [])
+
+
+def test_a_run_of_closers_has_one_way_to_match_each():
+    loose = Sequence((Text("</"), Text("a"), Text(">")))
+    assert run_of([Choice((Text("</a>"), loose)), Text("</b>")]) == run_of([loose, Text("</b>")])
+    assert re.fullmatch(run_of([Choice((Text("</a>"), loose)), Text("</b>")]).whole, "</a>\n</ a ></b>")

@@ -21,7 +21,7 @@ from ..budget import COMPILED, Cache
 from ..shared import Shared
 from .call_states import CallStates
 from .end_tokens import EndTokens
-from .patterns import END_OF_OUTPUT, LINE, Marker, either, one_of, peek, same, searching, spell
+from .patterns import END_OF_OUTPUT, LINE, Marker, either, one_of, peek, run_of, same, searching, spell
 from .reasoning import CallEffect, any_boundary, any_opener, block_ends, reopening_thoughts, repeated_thoughts
 from .searches import MarkerSearches
 from .states import Action, Route, Stage, TextState, TextTransition
@@ -184,7 +184,7 @@ class Machine(Shared):
             return []
         markers = self.calls.markers
         closers = {closer.spelling: closer for closer in (*markers.call_closers, *markers.value_closers)}.values()
-        more = either(closer.spelling for closer in closers).wrap("(?:", f"){{1,{limits.MARKER_REPEATS}}}")
+        more = run_of(closer.expr for closer in closers)
         return [
             Route.to(TextTransition(Action.LEFTOVER)).after(closer.spelling + more + END_OF_OUTPUT, closer)
             for closer in closers

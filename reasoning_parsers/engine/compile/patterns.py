@@ -17,7 +17,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from ... import limits
-from ...grammar.expressions import Ahead, Choice, Expr, Hole, Repeat, Splice, Text, Unless, written
+from ...grammar.expressions import Ahead, Choice, Expr, Hole, Repeat, Sequence, Splice, Text, Unless, written
 from ...grammar.literals import is_unambiguous, min_length
 from ..budget import compile_pattern
 from ..shared import Shared
@@ -124,6 +124,28 @@ def _spell_hole(name: str, gap: Spelling, *, spliced: bool) -> Spelling:
         return Spelling(_TEXT + r"(?:\0\Z)?", _TEXT, _TEXT)
     character = "[0-9]" if name == "INDEX" else f"[^{NARROW}]"
     return LINE if name == "LINE" else gap + word(character, longest=not spliced)
+
+
+def run_of(markers: Iterable[Expr]) -> Spelling:
+    """Up to `limits.MARKER_REPEATS` of the markers, and at least one.
+
+    A literal that another spelling also matches is left out. Otherwise a run that fails would be tried with both at
+    each repeat, in exponential time.
+    """
+    options = {spell(option): written(option).strip() for marker in markers for option in _options(marker)}
+
+    def is_covered(spelling: Spelling, text: str) -> bool:
+        others = (other for other in options if other != spelling)
+        return spelling == SPACE + literal(text) and any(re.fullmatch(other.whole, text) for other in others)
+
+    kept = [spelling for spelling, text in options.items() if not is_covered(spelling, text)]
+    return either(kept).wrap("(?:", f"){{1,{limits.MARKER_REPEATS}}}")
+
+
+def _options(expr: Expr) -> list[Expr]:
+    if isinstance(expr, Choice) or (isinstance(expr, Sequence) and len(expr.items) == 1):
+        return [option for item in expr.items for option in _options(item)]
+    return [expr]
 
 
 def one_of(characters: Iterable[str]) -> str:
