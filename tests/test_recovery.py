@@ -236,3 +236,75 @@ def test_no_beginning_of_an_incomplete_call_parses(grammar, text):
 def test_a_clipped_closer_never_stays_in_an_element():
     grammar = Grammar('call = "@<do " NAME ">" arg* "@</do>"\narg = "@<" KEY ">" (VALUE | arg*) "@</" KEY ">"')
     assert read(grammar, "@<do tide>@<port>Cork@</port@<days>2@</days>@</do>")[0] in ([TIDE], [("tide", None)])
+
+
+@pytest.mark.parametrize(
+    ("grammar", "text"),
+    [
+        (PAIRED, "<do>tide<key>port</key><is>Cork<is><key>days</key><is>2</is></do>"),
+        (NAMED, '<act name="tide"><with key="port">Cork<with><with key="days">2</with></act>'),
+    ],
+)
+def test_a_closer_without_its_slash_ends_a_value_before_the_next_parameter(grammar, text):
+    assert read(grammar, text)[0] == [TIDE]
+
+
+def test_an_unclosed_opener_does_not_hide_the_next_parameter():
+    text = '<act name="tide"><with key="port">Cork<with> harbour<with key="days">2</with></act>'
+    assert read(NAMED, text)[0] == [("tide", None)]
+
+
+WRAPPED = Grammar("""
+calls = "\\n<acts>\\n"?! call+ "</acts>"
+call = '<act name="' NAME '">' ('<with key="' KEY '">' VALUE "</with>")* "</act>"
+%dialect call = "<acts>" {"name": NAME, "arguments": ARGS}
+""")
+
+
+@pytest.mark.parametrize(
+    "calls",
+    [
+        f"<acts>\n<acts>\n{GOOD}",
+        "<acts>" + GOOD.replace('"tide">', '"tide"\n'),
+        '<acts>{"name": "tide", "args": {"port": "Cork", "days": 2}}',
+    ],
+)
+def test_an_optional_opener_that_a_dialect_shares_still_announces_a_call(calls):
+    found, message = read(WRAPPED, f"Sure.{calls}</acts>")
+    assert (found, message.content) == ([TIDE], "Sure.")
+
+
+@pytest.mark.parametrize(
+    ("grammar", "text"),
+    [
+        (RECORD, '<act>{"name": "tide", "arguments": {"port": "Cork"} {"days": 2}}</act>'),
+        ("mistral", '[TOOL_CALLS]tide[ARGS]{}{"port": "Cork"}'),
+    ],
+)
+def test_arguments_in_a_second_object_are_not_dropped(grammar, text):
+    assert read(grammar, text)[0] == [("tide", None)]
+
+
+@pytest.mark.parametrize(
+    ("grammar", "wrapper"), [(RECORD, "<act>%s</act>"), (RECORD, "<act>%s,</act>"), ("llama3", "%s")]
+)
+def test_a_comma_between_records_separates_two_calls(grammar, wrapper):
+    records = ", ".join(json.dumps({"name": name, "arguments": arguments}) for name, arguments in (TIDE, SAVE))
+    calls, message = read(grammar, wrapper % records)
+    assert (calls, message.content) == ([TIDE, SAVE], "")
+
+
+@pytest.mark.parametrize("arguments", ['port="x"]', "port=(1, days=2)", 'port="x"}', "port=[1, 2))", "port=(1, 2]"])
+def test_mismatched_brackets_do_not_swallow_the_call_on_the_next_line(arguments):
+    text = f'<function_calls>tide({arguments}\nsave(text="hi")</function_calls>'
+    assert read("olmo3", text)[0] == [("tide", None), SAVE]
+
+
+def test_a_call_nested_in_broken_arguments_is_not_run():
+    text = '<function_calls>tide(port=[near(),\nsave(text="hi")])</function_calls>'
+    assert read("olmo3", text)[0] == [("tide", None)]
+
+
+@pytest.mark.parametrize("text", ['{"name": "save" "arguments": {}}', '{{"name": "save", "arguments": {}}}'])
+def test_a_bare_record_that_is_no_json_is_reported(text):
+    assert [problem.code for problem in read("llama3", text)[1].problems] == ["unparsed_call"]

@@ -136,9 +136,12 @@ class CallStates:
 
     def _entries(self, lacks: Hole | None) -> list[Step]:
         first = list(walk.steps([self._start], (BARE, LOOSE)))
-        if lacks is None:
-            return list(walk.with_literals(step for step in first if step[0] not in (BARE, LOOSE)))
-        return list(walk.with_literals(walk.steps(after for item, after in first if item is lacks)))
+        if lacks is not None:
+            return list(walk.with_literals(walk.steps(after for item, after in first if item is lacks)))
+        entries = list(walk.with_literals(step for step in first if step[0] not in (BARE, LOOSE)))
+        # A form of call that begins with the optional opener itself does not lack it.
+        openers = {opener.spelling for opener in _unambiguous(entries)}
+        return entries + [s for s in self._entries(LOOSE) if isinstance(s[0], Marker) and s[0].spelling in openers]
 
     # Transitions
 

@@ -150,7 +150,8 @@ class CallMarkers(Shared):
         first = list(walk.steps([(self._calls,)], (walk.LOOSE,)))
         unannounced = markers_in(item for item, _ in walk.steps(after for item, after in first if item is walk.LOOSE))
         announcing = markers_in(item for item, _ in first)
-        return [marker for marker in markers_in(before_name) if marker in announcing or marker not in unannounced]
+        left_out = set(map(spell, unannounced)) - set(map(spell, announcing))
+        return [marker for marker in markers_in(before_name) if spell(marker) not in left_out]
 
     @cached_property
     def opening_words(self) -> list[Expr]:

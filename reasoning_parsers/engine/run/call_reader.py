@@ -195,6 +195,10 @@ class CallReader(MarkupReader):
         buffer = self.buffer
         text, start = buffer.text, buffer.index
         is_tentative = self.unnamed or state.reading is Reading.SKIP
+        if state.reading is Reading.INVALID and value.may_end_at(text, start):
+            closer = self._lookahead.closer_before_next_line(Window.of(buffer), state)
+            if closer and self.take(closer.transition, closer.match, start):
+                return True
         if value.may_end_at(text, start) and not (is_tentative and isinstance(value, JsonReader) and value.in_string):
             if is_tentative:
                 self._give_up(('"',))
@@ -238,7 +242,7 @@ class CallReader(MarkupReader):
             self.state = self.state.find_invalid()
             self._calls.give_id(self._calls.open)
             self._calls.open.invalidate()
-            stops = self.state.transitions.first_character
+            stops = f"\n|{self.state.transitions.first_character}"
             self.value = InvalidReader(self._calls.arguments.out, quotes, stops, awaited)
 
     def _flush(self) -> None:

@@ -3,6 +3,7 @@
 Until then the call is *unsealed*: its closing brace is withheld, since what comes next can still invalidate it.
 
     {"path": "a"}, "force": true}      more arguments follow a brace that came too early
+    {"path": "a"}{"force": true}       or they stand in an object of their own
     rm(path="a") would delete it       prose follows a call that has no opener
 """
 
@@ -15,13 +16,14 @@ from dataclasses import replace
 from .. import problems
 from ..compile.markers import is_marker
 from ..compile.states import CallState, CallTransition, Role, Suspicion, TextState
-from .calls import Calls
+from .calls import CallBuilder, Calls
 from .lookahead import Lookahead
 from .repairs import EditKind, Place, Repair, Repairs
 from .window import Found, Window
 
 _PROSE = re.compile(r"[^\w\n<]{0,16}\w?")
 _MEMBER = re.compile(r"""(?:(?:,\s{0,64}["']?|["'])[\w .-]{0,64}["']?\s{0,8}[:=]?)?""")
+_FIRST_KEY = re.compile(r"""(?:,? {0,8}(?:\{\s{0,64}(?:["'][\w.-]{0,64}["']?)?)?)?""")
 
 
 class Closing:
@@ -75,10 +77,15 @@ class Closing:
 
     def _leftover(self, window: Window, state: TextState, visible: int) -> Found | None:
         stop = window.match(self._lookahead.markers.any_closer, visible)
-        if window.text[visible] in "}])" and self._calls.unsealed:
+        is_after_fault = visible == window.start and window.text[visible - 1] == ")" and self._has_failed
+        if window.text[visible] in "}])" and (self._calls.unsealed or is_after_fault):
             stop = stop or visible + 1
         mend = "a closer that is left over is markup"
         return Found(CallTransition(Role.CLOSES, state, mend=mend), None, stop) if stop else None
+
+    @property
+    def _has_failed(self) -> bool:
+        return bool(self._calls.all and self._calls.all[-1].fault)
 
     def _mended_or_invalidated(self, window: Window, place: Place, last_value: CallState | None) -> Found | None:
         fault = self._fault(window, last_value)
@@ -94,7 +101,8 @@ class Closing:
 
     def _may_follow(self, window: Window, repair: Repair) -> bool:
         """Text after a call that has closed is another call only if it has markup: it may be an echo of the first."""
-        if repair.transition.begins and repair.edit.kind is EditKind.MISSING and is_marker(repair.edit.new):
+        is_supplied = repair.edit.kind in (EditKind.MISSING, EditKind.COMMA)
+        if repair.transition.begins and is_supplied and is_marker(repair.edit.new):
             text = window.text[window.start : window.start + repair.length]
             return bool(self._calls.unsealed or any(self._lookahead.markers.any_marker.find_all(text)))
         return True
@@ -107,6 +115,8 @@ class Closing:
         is_adjacent_quote = visible == window.start and window.text[visible] in "\"'"
         if is_adjacent_quote or window.run(_MEMBER, visible).endswith((":", "=")):
             return problems.LATE_ARGUMENT
+        if self._opens_more_arguments(window, call, visible):
+            return problems.LATE_ARGUMENT
         parameter = last_value and self._lookahead.after_missing_closer(window, last_value)
         if parameter and self._lookahead.opens_new_parameter(parameter):
             return problems.LATE_ARGUMENT
@@ -114,3 +124,11 @@ class Closing:
         if call.is_doubtful and on_its_line and window.run(_PROSE, visible)[-1:].isalnum():
             return problems.PROSE_AFTER_CALL
         return None
+
+    def _opens_more_arguments(self, window: Window, call: CallBuilder, index: int) -> bool:
+        """Whether an object begins with a parameter that the call lacks."""
+        key = window.run(_FIRST_KEY, index).strip(",{\"' \t\r\n")
+        is_records_own = any(key in keys for keys in self._lookahead.markers.record_keys.values())
+        if is_records_own or not self._calls.arguments.schema.declares(key):
+            return False
+        return key not in json.loads(str(call), parse_int=len)

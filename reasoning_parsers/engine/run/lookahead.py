@@ -94,6 +94,20 @@ class Lookahead:
         """How the text goes on if the closer of the value that `state` reads was forgotten just before it."""
         return self.follow(window, state.exits.beyond_closer, window.start)
 
+    def closer_before_next_line(self, window: Window, state: CallState) -> Found | None:
+        """For arguments whose brackets do not match: the call's `)`, if the next line calls an offered tool.
+
+        A call that is nested in the arguments would have a comma or an opening bracket before it.
+        """
+        start = window.start
+        if window.text[start] != "\n" or window.text[start - 1] not in ")]}":
+            return None
+        edited = window.limited().edited(1, 1, ")")
+        passage = self.follow(edited, state.transitions, edited.start)
+        if not (passage and passage.closes and self.ends_call(edited, passage)):
+            return None
+        return None if edited.is_output_end(passage.end) else passage.first
+
     def ends_call(self, window: Window, passage: Passage) -> bool:
         """Whether it closes a call, and only closers follow before the end of the output or an offered tool's call."""
         state, index = passage.target, passage.end

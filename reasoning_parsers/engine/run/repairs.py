@@ -48,6 +48,7 @@ class EditKind(Enum):
     CLIPPED = "a tag's missing {new!r} is supplied"
     MISSING = "a missing {new!r} is supplied"
     GARBLED = "{old!r} is read as {new!r}"
+    COMMA = "a comma between records is read as {new!r}"
 
 
 _NEEDS_NO_SCHEMA = (EditKind.REPEATED, EditKind.STRAY, EditKind.CLIPPED)
@@ -140,8 +141,8 @@ class Repairs:
             return  # this is still the value's text, of which nothing may be dropped
         if stop := window.match(self._lookahead.markers.any_closer, site):
             yield Edit(EditKind.STRAY, site, stop)
-        if window.startswith(",", site) and window.text[window.skip_space(site + 1)] in "}])":
-            yield Edit(EditKind.STRAY, site, site + 1)
+        if window.startswith(",", site):
+            yield from self._commas(window, site)
         quoted = window.run(_QUOTED, site)
         if len(quoted) > 2 and quoted[0] == quoted[-1]:
             yield Edit(EditKind.QUOTED, site, site + len(quoted), quoted[1:-1])
@@ -153,6 +154,14 @@ class Repairs:
                 yield Edit(EditKind.CLIPPED, site, site, text)
             else:
                 yield Edit(EditKind.MISSING, site, site, text)
+
+    def _commas(self, window: Window, site: int) -> Iterator[Edit]:
+        """A comma may trail, or stand for what the format has between two records."""
+        markers, following = self._lookahead.markers, window.skip_space(site + 1)
+        if window.text[following] in "}])" or window.match(markers.any_closer, following):
+            yield Edit(EditKind.STRAY, site, site + 1)
+        elif window.text[following] == "{" and site == window.start:
+            yield from (Edit(EditKind.COMMA, site, site + 1, text) for text in markers.supplies)
 
     def _garbles(self, window: Window, place: Place, site: int) -> Iterator[Edit]:
         from difflib import SequenceMatcher

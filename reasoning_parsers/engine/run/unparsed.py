@@ -19,6 +19,9 @@ _ARGUMENT_KEYS = {"arguments", "parameters", "args", "input", "params"}
 _opening = re.compile(
     r"\s*(?!\s)(?:(?P<fence>`{3,}|~{3,})[\w-]*|(?P<tag><[^<>{}]+>|\[[\w/]+\]))?\s*(?=\{|\[\s*\{)"
 ).match
+_broken_record = re.compile(
+    r"""[\s\[{]+["']name["']\s*:\s*["']([^"'\n]+)["'][\s,]*["'](?:arguments|parameters)["']"""
+).match
 _is_closing_fence = re.compile(r"`{3,}|~{3,}").fullmatch
 _is_closing_tag = re.compile(r"<[^<>]+>|\[[\w/]+\]").fullmatch
 _has_text = re.compile(rf"[^\s{BLANK}]").search
@@ -82,6 +85,8 @@ def _whole_records(text: str) -> Iterator[dict[str, Any]]:
     try:
         value, end = _decode(text, opening.end())
     except (ValueError, RecursionError):
+        if (found := _broken_record(text, opening.end())) and text.rstrip().endswith(("}", "]", "`", "~", ">")):
+            yield {"name": found[1], "arguments": {}}  # it is no JSON, but says what it calls
         return
     rest = text[end:].strip()
     if not rest or (opening["fence"] and _is_closing_fence(rest)) or (opening["tag"] and _is_closing_tag(rest)):

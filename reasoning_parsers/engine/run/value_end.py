@@ -30,6 +30,7 @@ from .repairs import EditKind, Place, Repair, Repairs, end_of_repeats
 from .window import Window
 
 _CLOSING_TAG = re.compile(rf"(?:[<{MARKS}](?:/[^<>\n{MARKS}]{{0,64}}>?)?)?")
+_PLAIN_TAG = re.compile(rf"(?:[<{MARKS}][^<>\n={MARKS}]{{0,64}}>?)?")
 _AROUND_A_MENTION = " `'\""
 _SHORTEST_PART = 3  # of a closer, that is more likely markup than data
 
@@ -189,17 +190,28 @@ class ValueEndSearch:
         if not is_markup:
             return start + 1
         if opens_value:
-            self._depth += 1
+            self._at_value_opener(window)
         self._open_calls.update(opened)
         self._note_markup()
         return start + 1
 
+    def _at_value_opener(self, window: Window) -> None:
+        """Straight before a new parameter, it may be the value's closer without its slash."""
+        tag = window.run(_PLAIN_TAG, window.start)
+        if tag.endswith(">") and not (self._depth or self._open_calls or self._candidate):
+            rest = replace(window, start=window.skip_space(window.start + len(tag)))
+            passage = self._lookahead.after_missing_closer(rest, self._state)
+            if passage and self._lookahead.opens_new_parameter(passage):
+                self._propose(self._forgotten(window, passage))
+        self._depth += 1
+
     def _at_parameter(self, window: Window, passage: Passage) -> None:
         is_mention = window.text[window.start - 1] in _AROUND_A_MENTION or window.startswith(" ", passage.end)
-        if not (self._depth or self._open_calls):
-            if self._lookahead.opens_new_parameter(passage):
+        is_new = self._lookahead.opens_new_parameter(passage)
+        if not self._open_calls:
+            if is_new and not self._depth:
                 self._propose(self._forgotten(window, passage))
-            elif not is_mention:
+            elif not is_mention and (is_new or not self._depth):
                 self._has_rival = True
         self._depth += 1
         self._note_markup()
