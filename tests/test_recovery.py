@@ -308,3 +308,24 @@ def test_a_call_nested_in_broken_arguments_is_not_run():
 @pytest.mark.parametrize("text", ['{"name": "save" "arguments": {}}', '{{"name": "save", "arguments": {}}}'])
 def test_a_bare_record_that_is_no_json_is_reported(text):
     assert [problem.code for problem in read("llama3", text)[1].problems] == ["unparsed_call"]
+
+
+def test_an_elements_closer_without_its_prefix_stays_in_no_complete_call():
+    grammar = Grammar('call = "@<do " NAME ">" arg* "@</do>"\narg = "@<" KEY ">" (VALUE | arg*) "@</" KEY ">"')
+    assert read(grammar, "@<do tide>@<port>Cork</port>@<days>2@</days>@</do>")[0] == [("tide", None)]
+
+
+def test_a_fenced_record_between_a_calls_markers_is_reported():
+    _, message = read(RECORD, '<act>\n```json\n{"name": "save", "arguments": {}}\n```\n</act>')
+    assert [problem.code for problem in message.problems] == ["unparsed_call"]
+
+
+def test_a_tagged_parameter_after_json_arguments_is_not_dropped():
+    text = '<function=tide>{"port": "Cork"}</parameter><parameter=days>2</parameter></function>'
+    assert read("qwen3_coder", text)[0] == [("tide", None)]
+
+
+def test_a_closer_that_closes_nothing_is_no_text_of_a_list():
+    grammar = Grammar('call = "@<do " NAME ">" arg* "@</do>"\narg = "@<" KEY ">" (VALUE | arg*) "@</" KEY ">"')
+    text = "@<do plot>@<ports>Cork@</item>@<item>Brest@</item>@</ports>@</do>"
+    assert read(grammar, text, [tool("plot", ports="array")])[0] == [("plot", None)]

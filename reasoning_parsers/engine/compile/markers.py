@@ -127,6 +127,12 @@ class CallMarkers(Shared):
         return [item for item, _ in walk.steps(after_values) if isinstance(item, Marker) and markers_in([item])]
 
     @cached_property
+    def value_opener(self) -> Pattern | None:
+        """The start of the XML tag that opens a tagged value, if the format has one."""
+        tags = sorted({tag for closer in self.value_closers if (tag := opening_tag(closer))})
+        return Pattern(either(literal(tag) + NAME_ENDS for tag in tags)) if tags else None
+
+    @cached_property
     def any_closer(self) -> Pattern:
         """A closer of any part of a call, or a piece of one."""
         tags = [marker for marker in self._all_markup if opening_tag(marker)]

@@ -115,7 +115,8 @@ class Closing:
         is_adjacent_quote = visible == window.start and window.text[visible] in "\"'"
         if is_adjacent_quote or window.run(_MEMBER, visible).endswith((":", "=")):
             return problems.LATE_ARGUMENT
-        if self._opens_more_arguments(window, call, visible):
+        follows_json = last_value is None and window.match(self._lookahead.markers.value_opener, visible)
+        if follows_json or self._opens_more_arguments(window, call, visible):
             return problems.LATE_ARGUMENT
         parameter = last_value and self._lookahead.after_missing_closer(window, last_value)
         if parameter and self._lookahead.opens_new_parameter(parameter):

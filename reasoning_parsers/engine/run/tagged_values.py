@@ -153,7 +153,14 @@ class ElementTags:
             self._clear_text()
         else:
             self._note_markup()
+            if not transition.opens and self._is_in_tree:
+                self._calls.invalidate(problems.AMBIGUOUS_VALUE)
         return is_taken
+
+    @property
+    def _is_in_tree(self) -> bool:
+        """Whether the innermost element cannot be a string, so that a closer in it cannot be text."""
+        return "string" not in self.reader.stack[-1].schema.types()
 
     def _note_markup(self) -> None:
         if call := self._calls.open:
@@ -220,15 +227,24 @@ class ElementTags:
     def _supply_closer(self) -> None:
         self._calls.report_mend("a value's missing closer is supplied")
         markers, text = self._lookahead.markers, "".join(self.text)
-        if self._has_markup or any(markers.any_marker.find_all(text)) or any(markers.element_tag.find_all(text)):
+        key = self.reader.stack[0].key
+        has_markup = (
+            self._has_markup or any(markers.any_marker.find_all(text)) or any(markers.element_tag.find_all(text))
+        )
+        has_part_of_closer = text.count(f"</{key}") > text.count(f"<{key}")
+        if has_markup or has_part_of_closer:
             self._calls.invalidate(problems.AMBIGUOUS_VALUE)
-        self.reader.close(self.reader.stack[0].key)
+        self.reader.close(key)
 
 
 class FlatElementTags(ElementTags):
     """For elements that do not nest. Their values are often XML themselves, with tags of any name."""
 
     __slots__ = ()
+
+    @property
+    def _is_in_tree(self) -> bool:
+        return False
 
     def take(self, transition: ElementTransition, key: str, *, begins_line: bool) -> bool:
         name, own_key = key.partition(" ")[0], self.reader.stack[0].key

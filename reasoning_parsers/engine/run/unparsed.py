@@ -31,7 +31,9 @@ _decode = json.JSONDecoder(strict=False, parse_int=str).raw_decode
 def unparsed_call(machine: Machine, tools: Mapping[str, Any] | None, content: Field, code: FieldCode) -> Problem | None:
     text = "".join(content.parts)
     if machine.searches.any_call_marker.search(text):
-        index = _first_marker_of_a_call(machine.searches.any_call_marker, tools or {}, code.prose())
+        # Code between two markers is text, unless it may be a quoted call, which has its own problem.
+        prose = code.prose() if code.has_quoted_call else code.prose().replace(BLANK, "`")
+        index = _first_marker_of_a_call(machine.searches.any_call_marker, tools or {}, prose)
         if index is not None:
             return problems.UNPARSED_MARKUP(content.position_of(index))
     if tools and (index := _closer_with_name(machine, tools, text, code)) is not None:
