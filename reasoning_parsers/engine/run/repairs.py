@@ -32,6 +32,7 @@ _LAST_TAG = re.compile(rf"[<{MARKS}][^<>\n{MARKS}]+>\Z")
 _QUOTED = re.compile(r"""(?:["'`][\w.:-]{0,128}["'`]?)?""")
 _QUOTE = re.compile("[\"']")
 _REST_OF_TAG = re.compile(rf"[^<>\n{MARKS}]{{0,64}}>?")
+_START_OF_OBJECT = re.compile(r"[\s{]{0,64}\w?")
 _NEWLINE = re.compile(r"\r?\n?")
 _OPENING_BRACKETS = "{[("
 _MOST_SITES = 16  # before the first wrong character
@@ -210,6 +211,12 @@ class Repairs:
             return self._lookahead.ends_call(edited, passage)
         if passage.reads(Reading.WRAPPED):
             return edited.startswith('"{', passage.end)
+        if (
+            passage.begins_call
+            and passage.reads(Reading.JSON)
+            and edited.run(_START_OF_OBJECT, passage.end)[-1:].isalnum()
+        ):
+            return False  # a bare key would be a second slip
         edit_end = edit.start + len(edit.new)
         if edited.text[edit_end : passage.end].strip():
             return True
