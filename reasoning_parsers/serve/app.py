@@ -23,6 +23,7 @@ from ..errors import InvalidRequestError
 from ..monitoring import Monitor, RawTurn
 from ..parser import Parser
 from .engine import Engine
+from .markup import with_calls_as_text
 from .plan import Plan
 from .reply import Reply, StreamedReply
 from .request import ChatRequest
@@ -129,7 +130,8 @@ class _ChatServer:
         engine, settings = self._engine, self._settings
         # Schemas take time to check and to turn into constraints, and other streams must not wait for that.
         plan = await asyncio.to_thread(Plan, chat, engine, settings.chat_template_kwargs | chat.variables())
-        prompt = await engine.render(upstream, chat.history(), plan.tools, plan.variables)
+        history = await asyncio.to_thread(self._history, chat, plan)
+        prompt = await engine.render(upstream, history, plan.tools, plan.variables)
         await asyncio.to_thread(plan.prepare, self._make_parser, prompt)
         writer = CompletionWriter(engine.name, settings.reasoning_key)
         if not chat.stream:
@@ -141,6 +143,13 @@ class _ChatServer:
             await self._run(upstream, plan, reply, writer.id)
         finally:
             comments.cancel()
+
+    def _history(self, chat: ChatRequest, plan: Plan) -> list[dict[str, Any]]:
+        history = chat.history()
+        if not self._engine.omits_calls:
+            return history
+        parser = self._make_parser(chat_template_kwargs=plan.variables)
+        return [with_calls_as_text(parser, message) for message in history]
 
     async def _run(self, upstream: Upstream, plan: Plan, reply: Reply, request_id: str) -> None:
         try:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
 from ..constraints.spec import Spec
+from ..detection.probes import Template
 from ..parser import Parser
 from .request import SAMPLING
 from .upstream import Upstream, UpstreamError
@@ -65,6 +66,7 @@ class Engine(ABC):
         template: What `detect` takes: the tokenizer or the chat template.
 
     Attributes:
+        omits_calls: Whether the chat template leaves the calls of the history out.
         extra_body: The operator's fields for each completion. They replace our defaults, and yield to a request.
     """
 
@@ -75,6 +77,8 @@ class Engine(ABC):
 
     def __init__(self, name: str, tokenizer: Any, template: Any) -> None:
         self.name, self.tokenizer, self.template = name, tokenizer, template
+        text = Template.of(template).text  # none where the engine renders by code
+        self.omits_calls = bool(text) and "tool_calls" not in text
         self.extra_body: dict[str, Any] = {}
 
     @classmethod

@@ -12,7 +12,7 @@ from __future__ import annotations
 
 import json
 import re
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ..message import Message, ToolCall
 from ..parser import Parser
@@ -54,11 +54,24 @@ def bridge_to_call(parser: Parser, *, after_reasoning: bool) -> tuple[str, CallM
     """What stands before a call, as for an answer, and that call. The `parser` must take a call of any tool."""
     call = ToolCall("", _NAME, json.dumps({_KEY: _VALUE}))
     text = parser.render(Message(reasoning=_REASONING * after_reasoning, tool_calls=[call]))
-    start = next(span.start for span in parser.parse(text).spans if span.kind == "tool_call")
     name = text.index(_NAME)
-    start = min(start, name)
+    start = min(_start_of_calls(parser, text), name)
     if arguments := _JSON_ARGUMENTS.search(text, name):
         markup = CallMarkup(text[start:name], text[name : arguments.start()], text[arguments.end() :])
     else:
         markup = CallMarkup(text[start:name], text[name : text.index(_KEY)], None)
     return text[:start].rpartition(_REASONING)[2], markup
+
+
+def with_calls_as_text(parser: Parser, message: dict[str, Any]) -> dict[str, Any]:
+    """A `message` of the history for a template that writes no calls: its content has them, as `parser` reads them."""
+    if "tool_calls" not in message:
+        return message
+    text = parser.render({"role": "assistant", "tool_calls": message["tool_calls"]})
+    calls = text[_start_of_calls(parser, text) :].strip()
+    rest = {key: value for key, value in message.items() if key != "tool_calls"}
+    return rest | {"content": f"{message['content']}\n{calls}" if message["content"] else calls}
+
+
+def _start_of_calls(parser: Parser, text: str) -> int:
+    return next(span.start for span in parser.parse(text).spans if span.kind == "tool_call")

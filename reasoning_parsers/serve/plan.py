@@ -81,7 +81,7 @@ class Plan:
         if params is None or self.forced:  # a forced call leaves no answer to constrain
             return None, None
         spec = spec_of(params)
-        option = next(name for name in reversed(CONSTRAINTS) if fields[name])
+        option = next(name for name in reversed(CONSTRAINTS) if fields[name] is not None)
         schema = _as_schema(spec)
         if schema is None and spec.kind not in self._engine.enforces:
             raise _cannot_honour(option, f"this engine cannot enforce a {spec.kind}, and it cannot be checked")

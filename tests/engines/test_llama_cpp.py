@@ -82,7 +82,7 @@ def test_a_forced_call_and_the_next_turn(server, stream):
     turn = turn_of(server, stream, **THINKING, tools=tools, tool_choice=choice, max_tokens=300)
     (call,) = turn.tool_calls
     assert turn.reasoning and (turn.content, turn.finish, turn.problems) == ("", "tool_calls", [])
-    assert call.name.startswith("weather")
+    assert call.name.startswith("weather") and turn.usage["prompt_tokens"] > 100  # the prompt shows the tools
     jsonschema.validate(json.loads(call.arguments), SCHEMA)
 
     function = {"name": call.name, "arguments": call.arguments}

@@ -220,6 +220,11 @@ def test_with_reasoning_over_the_constraint_starts_at_once(upstream, server):
     assert upstream.bodies()[0]["grammar"] == r'root ::= "\U00000073\U00000061\U00000022\U00000079" | "\U000000e9"'
 
 
+def test_an_empty_schema_takes_any_json(upstream, server):
+    upstream.play("", "[1]")
+    assert ask(server, guided_json={}).problems == [] and "array" in upstream.bodies()[1]["json_schema"]["type"]
+
+
 def test_the_model_chooses_among_the_required_tools(upstream, server):
     upstream.play(THOUGHT + call("Rome"), 'weather", "arguments": ', OSLO)
     turn = ask(server, tools=[tool("weather_all"), *WEATHER], tool_choice="required")

@@ -108,3 +108,4 @@ def test_pydantic_ai_completes_a_loop_of_three_turns(upstream, server, stream):
     assert (asked, result.output) == (["Oslo", "Rome"], "Go to Rome.")
     last_prompt = upstream.bodies(PATH)[2]["prompt"]
     assert '"rain"' in last_prompt and '"sun"' in last_prompt
+    assert call("Oslo") in last_prompt and call("Rome") in last_prompt  # though this template writes no calls
