@@ -114,7 +114,7 @@ def floors(session: nox.Session) -> None:
 def peers(session: nox.Session) -> None:
     """Installs the hosts, every extra and the clone into one environment, which the next four sessions share."""
     session.run_install("benchmarks/install-peers", PEERS.parent)
-    requirements = f".[{','.join(EXTRAS)}]", *groups("runner", "types", "extras-tests")
+    requirements = f".[{','.join(EXTRAS)}]", *groups("runner", "types", "extras-tests", "agent-tests")
     session.run(PEERS / "python", "-m", "pip", "install", "--quiet", "--no-warn-conflicts", *requirements)
 
 
