@@ -17,7 +17,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from ... import limits
-from ...grammar.expressions import Ahead, Choice, Expr, Hole, Repeat, Sequence, Splice, Text, Unless, written
+from ...grammar.expressions import Ahead, Choice, Dialect, Expr, Hole, Repeat, Sequence, Splice, Text, Unless, written
 from ...grammar.literals import is_unambiguous, min_length
 from ..budget import compile_pattern
 from ..shared import Shared
@@ -143,7 +143,7 @@ def run_of(markers: Iterable[Expr]) -> Spelling:
 
 
 def _options(expr: Expr) -> list[Expr]:
-    if isinstance(expr, Choice) or (isinstance(expr, Sequence) and len(expr.items) == 1):
+    if isinstance(expr, Choice) or (type(expr) in (Sequence, Dialect) and len(expr.items) == 1):
         return [option for item in expr.items for option in _options(item)]
     return [expr]
 

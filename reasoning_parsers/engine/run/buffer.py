@@ -19,6 +19,7 @@ from dataclasses import dataclass, field
 from ..compile.states import Transitions
 
 _LONG_WITHHELD = 64
+_LONG_WORD = 1024  # longer than any name or key
 _is_blank = re.compile(r"\s*\0\Z").match
 
 
@@ -55,8 +56,8 @@ class Buffer:
         """Adds a delta. False where reading it could settle nothing."""
         self.length += len(text)
         if withheld := self.withheld:
-            if text.isspace() and len(withheld[0]) > _LONG_WITHHELD and withheld[-1][-1].isspace() and not self.final:
-                withheld.append(text)  # reading a flood of whitespace again would be quadratic
+            if len(withheld[0]) > _LONG_WITHHELD and not self.final and self._only_prolongs(text):
+                withheld.append(text)  # reading a flood again with each delta would be quadratic
                 return False
             text = "".join(withheld) + text
             withheld.clear()
@@ -65,6 +66,14 @@ class Buffer:
         self.base = self.length - self.end
         self.awaited = None
         return True
+
+    def _only_prolongs(self, text: str) -> bool:
+        """Whether it is more of the whitespace that is withheld, or a little more of a very long number or word."""
+        withheld = self.withheld
+        if text.isspace():
+            return withheld[-1][-1].isspace()
+        length = len(withheld[0])
+        return text.isalnum() and withheld[-1][-1].isalnum() and length > _LONG_WORD and len(withheld) < length // 16
 
     def unload(self) -> None:
         """Withholds what the readers have left."""

@@ -269,9 +269,11 @@ class LiteralReader(ValueReader):
         found = (_BARE_KEY if is_bare_key else _WORD).match(text, position, end)
         if not found:
             return self.fail(position)
+        if found.end() == end and not final:
+            return position  # still arriving
         word = found[0].strip() if is_bare_key else scalar(found[0])
-        if found.end() == end and not (final and word):
-            return position  # still arriving, or cut off: not wrong
+        if found.end() == end and not word:
+            return position  # cut off: not wrong
         if not word or len(found[0]) == limits.NUMBER_LENGTH:
             return self.fail(position)
         if is_key:
