@@ -16,6 +16,7 @@ from .slips import call_markers, outcome
 NewParser = Callable[[], Parser | ReasoningParser]
 
 _FIELDS = ("reasoning", "content")
+_MARKER_START = 3  # so many characters
 _PLAIN = "☃ ☃\n☃"  # no marker or name goes on like this
 
 
@@ -95,11 +96,18 @@ def assert_nothing_late(new_parser: NewParser, chunks: Sequence[str]) -> None:
     whole = _whole(new_parser(), "".join(chunks))
     field = next((field for field in _FIELDS if getattr(whole, field).endswith(_PLAIN)), None)
     # After a brace, the plain text may be in a string of a record that has yet to name its tool.
-    # After a slip, it may be in a value whose closer is still to come.
-    follows_slip = any(problem.code == "malformed_call" and problem.call is not None for problem in whole.problems)
-    if field and "{" not in getattr(whole, field) and not follows_slip:
+    if field and "{" not in getattr(whole, field) and not _has_doubtful_value(new_parser(), whole):
         sent = _joined(_feed(new_parser(), chunks))[field]
         _equal(f"{field} that can no longer be markup is withheld", chunks, sent=sent, due=getattr(whole, field))
+
+
+def _has_doubtful_value(parser: Parser | ReasoningParser, message: Message) -> bool:
+    """After a slip, or markup in a value, any later text may be in a value whose closer is still to come."""
+    if not (isinstance(parser, Parser) and message.tool_calls):
+        return False
+    has_slip = any(problem.code == "malformed_call" for problem in message.problems)
+    starts = {marker[:_MARKER_START] for marker in call_markers(request_format(parser).format)}
+    return has_slip or any(start in call.arguments for call in message.tool_calls for start in starts)
 
 
 def _assert_spans(parser: Parser, text: str, message: Message) -> None:

@@ -101,7 +101,7 @@ class _Ingredients:
         if _has_flat_elements(format):  # any tag could be a key's
             strings = _strings(pieces, [*long, ">"])
         elif _has_tagged_values(format):
-            strings = _strings(pieces, long)
+            strings = _strings(pieces, long + _tag_starts(long))
         else:  # inside quotes even a whole marker is data (rule 17)
             strings = _strings(pieces | st.sampled_from(self.markers), [format.notation.quote])
         scalars = strings | st.sampled_from(_LOOKALIKES) | st.sampled_from(_SCALARS)
@@ -124,6 +124,12 @@ class _Ingredients:
 
 def _beginnings(markers: list[str]) -> list[str]:
     return sorted({text[:n] for text in markers for n in (2, len(text) // 2, -1)} - {*markers}) or ["<"]
+
+
+def _tag_starts(markers: list[str]) -> list[str]:
+    """`<a` and `</a` for the marker `</a>`. In a value, they are markup too (rule 30)."""
+    closers = [marker[:-1] for marker in markers if "</" in marker and marker.endswith(">")]
+    return closers + [closer.replace("</", "<") for closer in closers]
 
 
 def _newline_markers(format: Format) -> list[str]:
