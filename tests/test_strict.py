@@ -7,6 +7,7 @@ import pickle
 from dataclasses import replace
 
 import pytest
+from built_ins import calls_any_tool
 from conformance.runner import OPTIONS, load_cases
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -324,7 +325,7 @@ def test_every_family_is_content_with_what_it_renders_and_keeps_its_fields(gramm
     options = {"tools": TOOLS}
     calls = [ToolCall("", "f", '{"n": 1, "s": "a b", "o": {"k": [1, null]}}'), ToolCall("", "f", "{}")]
     content = make().parse("").content + "C"
-    has_calls = bool(grammar.tool_names)
+    has_calls = calls_any_tool(grammar)
     messages = [Message(content=content), *[Message(content=content[:-1], tool_calls=calls)] * has_calls]
     for message in messages:
         reasoning = "R" if make().reasoning_end_str and message.content in ("", "C") and grammar.reasoning_names else ""

@@ -17,7 +17,7 @@ NewParser = Callable[[], Parser | ReasoningParser]
 
 _FIELDS = ("reasoning", "content")
 _MARKER_START = 3  # so many characters
-_PLAIN = "☃ ☃\n☃"  # no marker or name goes on like this
+_PLAIN = "☃ ☃\n☃ ☃"  # no marker or name goes on like this, even where a repair ends one within it
 
 
 def _equal(promise: str, chunks: Sequence[str], **sides: object) -> None:

@@ -29,6 +29,7 @@ EXCLUDED = {
     "flush/kimi-ends-in-section-opener": NO_TOOLS,
     "flush/gigachat3-ends-in-opener-that-begins-with-an-end-token": NO_TOOLS,
     "types/no-schema": NO_TOOLS,
+    "longcat/end": NO_TOOLS,
     "hermes-schemas-unknown": NO_TOOLS,
     "types/responses-form": TOOL_FORM,
     "tools/mcp-form": TOOL_FORM,
