@@ -9,10 +9,13 @@ from toy_tokenizers import byte_level, detokenize, encode, sentencepiece, spell,
 
 from reasoning_parsers import Grammar, Parser, testing
 from reasoning_parsers.engine.tokens.marks import TokenFormat
+from reasoning_parsers.grammar.alternatives import serves
 from reasoning_parsers.grammar.expressions import Choice, written
 from reasoning_parsers.grammar.files import format_of
 
-REASONERS = [grammar for grammar in GRAMMARS if grammar.reasoning_names and not format_of(grammar, {}).unsplit]
+NAMED = {grammar: format_of(grammar, {}) for grammar in GRAMMARS if grammar.reasoning_names}
+REASONERS = [grammar for grammar, format in NAMED.items() if format.thoughts and not format.unsplit]
+WITH_CLOSERS = [grammar for grammar in REASONERS if NAMED[grammar].thoughts[0].closer]
 PLAIN = byte_level()
 HEADER = "<|im_start|>assistant\n"
 CALL = {"id": "a", "type": "function", "function": {"name": "f", "arguments": '{"n": 1}'}}
@@ -24,6 +27,12 @@ both_spellings = pytest.mark.parametrize("added", [True, False], ids=["added", "
 def prompt_of(grammar, tokenizer):
     header = format_of(grammar, {}).header
     return encode(tokenizer, written(header)) if header else []
+
+
+def calls_of(format):
+    """The test's call, if the format writes it with no tools given and after a closer of reasoning."""
+    can_call = format.calls and serves(format.calls, "f", ["n"]) and not format.notation.offered_names
+    return [CALL] if can_call and format.thoughts[0].closer else []
 
 
 def field_of_next_word(grammar, tokenizer, ids, tools):
@@ -70,7 +79,7 @@ def test_the_live_methods_name_the_step_at_which_extraction_ends_reasoning(gramm
     tokenizer = with_markers(grammar) if added else PLAIN
     parser, prompt, format = Parser(grammar, tokenizer), prompt_of(grammar, tokenizer), format_of(grammar, {})
     words = st.text("ab <>/.\n", max_size=12).map(lambda text: f"x{text}x")
-    turns = [{"content": "It is so."}, {"tool_calls": [CALL]}][: 1 + bool(format.calls)]
+    turns = [{"content": "It is so."}, {"tool_calls": [CALL]}][: 1 + len(calls_of(format))]
 
     @settings(max_examples=6)
     @given(words, st.sampled_from(turns), st.integers(1, 8))
@@ -90,11 +99,11 @@ def test_the_live_methods_name_the_step_at_which_extraction_ends_reasoning(gramm
 
 
 @both_spellings
-@every_reasoner
+@pytest.mark.parametrize("grammar", WITH_CLOSERS, ids=lambda grammar: grammar.name)
 def test_a_call_that_cuts_reasoning_ends_it_at_its_opener(grammar, added):
     tokenizer = with_markers(grammar) if added else PLAIN
     parser, format = Parser(grammar, tokenizer), format_of(grammar, {})
-    closed = parser.render({"reasoning": "Hm.", "tool_calls": [CALL] * bool(format.calls)})
+    closed = parser.render({"reasoning": "Hm.", "tool_calls": calls_of(format)})
     closer = format.thoughts[0].closer
     spellings = [written(option).strip() for option in (closer.items if isinstance(closer, Choice) else [closer])]
     text = closed.replace(min(filter(closed.count, spellings), key=closed.index), "", 1)
