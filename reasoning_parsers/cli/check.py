@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import os
 from pathlib import Path
+from typing import Any
 
 import click
 
 from ..selection import resolve
-from .options import load_tokenizer, plugin_options
-from .reading import read_file
+from .options import is_gguf, load_template, load_tokenizer, plugin_options, template_kwargs_option
 from .writing import one_line, write_line
 
 
@@ -18,27 +18,39 @@ from .writing import one_line, write_line
 @click.option("--corpus", metavar="FILE", help="Outputs and their messages. By default, the .corpus beside GRAMMAR.")
 @click.option("--model", metavar="NAME|PATH", help="The model whose chat template and tokens it must fit.")
 @click.option("--chat-template", metavar="FILE", help="The chat template that it must fit.")
+@template_kwargs_option
 @click.option("--examples", type=click.IntRange(1), default=100, metavar="N", show_default=True, help="For a property.")
 @plugin_options
-def check(grammar: str, corpus: str | None, model: str | None, chat_template: str | None, examples: int) -> None:
+def check(
+    grammar: str,
+    corpus: str | None,
+    model: str | None,
+    chat_template: str | None,
+    chat_template_kwargs: Any,
+    examples: int,
+) -> None:
     """Test a grammar: its properties, its corpus, and its fit to a model.
 
     GRAMMAR is a .grammar file or a parser's name.
     """
-    from ..detection.probes import Template
+    from ..detection.template import Template
     from ..testing import checking
 
+    if model and is_gguf(model):
+        model, chat_template = None, chat_template or model
     tokenizer = load_tokenizer(model) if model else None
     is_file = os.path.isfile(grammar)
     pair = resolve(Path(grammar) if is_file else grammar, tokenizer)
     template = Template.of(tokenizer or "")
     if chat_template:
-        template = template._replace(text=read_file(chat_template))
+        saved = load_template(chat_template)
+        template = template._replace(text=saved.text) if tokenizer else saved
+    template = template.given(chat_template_kwargs)
     if corpus is None and is_file and (beside := Path(grammar).with_suffix(".corpus")).exists():
         corpus = str(beside)
     sections = [
         checking.against_corpus(pair, corpus),
-        checking.against_template(pair, template) if model or chat_template else (),
+        checking.against_template(pair, template, tokenizer) if model or chat_template else (),
         checking.against_tokens(pair, tokenizer) if model else (),
         checking.properties(pair, examples),
     ]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import io
+import re
 import sys
 from collections import deque
 from collections.abc import Iterable, Iterator
@@ -13,12 +14,15 @@ import click
 
 from ..errors import InvalidRequestError
 from ..message import Message, Problem
+from ..parser import Parser, request_format
 from .options import MakeParser, parser_options, strict_option
 from .reading import NOT_UTF8, file_argument, keep_cr_option, load_json, read_pieces
 from .records import request_of
 from .writing import visible, write_line
 
 _STYLES = {"reasoning": "cyan", "content": "green", "tool_call": "yellow", "markup": "magenta", "problem": "red"}
+_MOST_HINTS = 3
+_MAY_HOLD_A_CALL = re.compile(r"[<{\[]")  # plain prose spares loading every grammar
 _GUTTER = len("reasoning │ ")
 
 
@@ -36,7 +40,7 @@ def explain(file: io.BufferedReader, make_parser: MakeParser, strict: bool, keep
     make_parser = functools.partial(make_parser, strict=strict)
     if not jsonl:
         output = "".join(read_pieces(file, keep_cr=keep_cr))
-        _show(_rows(output, make_parser().parse(output)))
+        _show(_rows(output, make_parser()))
         return
     bad_lines = 0
     for number, line in enumerate(file, 1):
@@ -56,7 +60,7 @@ def _record_rows(record: Any, number: int, make_parser: MakeParser) -> list[tupl
         raise InvalidRequestError("a record must be a JSON object with text in the field 'output'")
     request = request_of(record, ("prompt", "tools", "tool_choice", "chat_template_kwargs"))
     title = f"line {number}" + (f", request {record['request_id']}" if record.get("request_id") else "")
-    rows = _rows(output, make_parser(**request).parse(output))
+    rows = _rows(output, make_parser(**request))
     return [("record", title.replace("\n", "↵"), "bold"), *rows, ("", "", "")]
 
 
@@ -75,8 +79,9 @@ def _show(rows: Iterable[tuple[str, str, str]]) -> None:
     write_line(shown.get().removesuffix("\n"))
 
 
-def _rows(output: str, message: Message) -> Iterator[tuple[str, str, str]]:
+def _rows(output: str, parser: Parser) -> Iterator[tuple[str, str, str]]:
     """Label, text and style. Each line names its kind, so that colour adds nothing that is needed."""
+    message = parser.parse(output)
     yield from _output_rows(output, message)
     yield "", "", ""
     for call in message.tool_calls:
@@ -86,6 +91,22 @@ def _rows(output: str, message: Message) -> Iterator[tuple[str, str, str]]:
         line = f"{problem.code}: {problem.message}{_whereabouts(problem)}"
         yield "problem", line.replace("\n", "↵"), _STYLES["problem"]
     yield "finish", message.finish_reason + ("" if message.problems else ", no problems"), ""
+    if names := _other_readers(message, parser):
+        others = f" (also {', '.join(names[1:_MOST_HINTS])})" if names[1:] else ""
+        yield "hint", f"--tool-call-parser {names[0]} would read a call in the content{others}", "bold"
+
+
+def _other_readers(message: Message, parser: Parser) -> list[str]:
+    """The names that read a call which was left as text, unless the request or a rule meant it to stay text."""
+    request = request_format(parser)
+    is_meant = not request.options.calls_allowed or any(problem.code == "quoted_call" for problem in message.problems)
+    if is_meant or not _MAY_HOLD_A_CALL.search(message.content):
+        return []
+    from ..detection.outputs import Sample, readers_of_call
+
+    schemas = request.tools
+    tools = None if schemas is None else [{"name": name, "parameters": schema} for name, schema in schemas.items()]
+    return readers_of_call(Sample(message.content, {"tools": tools}), other_than=request.format)
 
 
 def _output_rows(output: str, message: Message) -> Iterator[tuple[str, str, str]]:

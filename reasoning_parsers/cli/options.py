@@ -6,7 +6,7 @@ import functools
 import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 from click.core import ParameterSource
@@ -14,7 +14,10 @@ from click.core import ParameterSource
 from ..manager import ParserManager
 from ..parser import Parser
 from ..selection import resolve
-from .reading import json_or_file, load_json, text_or_file
+from .reading import json_or_file, load_json, read_file, text_or_file
+
+if TYPE_CHECKING:
+    from ..detection.template import Template
 
 MakeParser = Callable[..., Parser]
 REASONING_KEYS = ("reasoning", "reasoning_content")
@@ -24,16 +27,25 @@ def _tool_choice(value: str) -> Any:
     return load_json(value) if value.lstrip().startswith("{") else value
 
 
-FORMAT_OPTIONS = (
+FORMATtemplate_kwargs_option = click.option(
+    "--chat-template-kwargs", type=json_or_file, metavar="FILE|JSON", help="The template's arguments."
+)
+_OPTIONS = (
     click.option("--reasoning-parser", metavar="NAME", help="The format of reasoning: a name or a .grammar file."),
     click.option("--tool-call-parser", metavar="NAME", help="The format of tool calls: a name or a .grammar file."),
     click.option("--grammar", metavar="FILE|NAME", help="One grammar for both reasoning and tool calls."),
 )
-TURN_OPTIONS = (
-    click.option("--chat-template-kwargs", type=json_or_file, metavar="FILE|JSON", help="The template's arguments."),
+TURNtemplate_kwargs_option = click.option(
+    "--chat-template-kwargs", type=json_or_file, metavar="FILE|JSON", help="The template's arguments."
+)
+_OPTIONS = (
+    template_kwargs_option,
     click.option(
         "--whitespace", type=click.Choice(["trim", "keep"]), default="trim", help="Trim layout at markers, or keep it."
     ),
+)
+template_kwargs_option = click.option(
+    "--chat-template-kwargs", type=json_or_file, metavar="FILE|JSON", help="The template's arguments."
 )
 _OPTIONS = (
     *FORMAT_OPTIONS,
@@ -137,3 +149,18 @@ def load_tokenizer(model: str) -> Any:
         return AutoTokenizer.from_pretrained(model, trust_remote_code=False)
     except Exception as error:  # transformers and its back ends share no error class
         raise click.ClickException(f"cannot load the tokenizer of {model!r}: {error}") from None
+
+
+def is_gguf(path: str) -> bool:
+    """By its name, or by its first bytes, since some stores name a model by its hash."""
+    if not os.path.isfile(path):
+        return path.lower().endswith(".gguf") and not os.path.isdir(path)
+    with open(path, "rb") as file:
+        return file.read(4) == b"GGUF" or path.lower().endswith(".gguf")
+
+
+def load_template(path: str) -> Template:
+    """From a chat template's file or a GGUF file."""
+    from ..detection.template import Template
+
+    return Template.from_gguf(path) if is_gguf(path) else Template(read_file(path))

@@ -20,14 +20,14 @@ NOT_UTF8 = "not UTF-8 text. Save it as UTF-8."
 _FILE_NAME = re.compile(r"[\w./\\:~-]*[./\\][\w-]+")
 
 
-class _Input(click.File):
+class InputFile(click.File):
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> IO[Any]:
         if value == "-" and sys.stdin is None:
             self.fail("standard input is closed", param, ctx)
         return super().convert(value, param, ctx)
 
 
-file_argument = click.argument("file", type=_Input("rb"), default="-")
+file_argument = click.argument("file", type=InputFile("rb"), default="-")
 keep_cr_option = click.option("--keep-cr", is_flag=True, help="Keep carriage returns. By default CRLF is read as LF.")
 
 

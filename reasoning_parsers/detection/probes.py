@@ -1,17 +1,13 @@
-"""What a chat template writes for a few known messages, and what a grammar makes of that text.
+"""A few known messages as a chat template writes them, and what a grammar makes of that text.
 
-`observe` renders each message as an assistant's turn, and cuts the result where the generation prompt ends. For "an
-answer", a template may give the prompt `<end><assistant>` and the output `Oslo is mild today.<end>`. That is a `Probe`,
-and a grammar fits it if it parses the output back to the message.
-
-The template is foreign code, so it runs only in `sandbox.py`. It may refuse any message, or leave a part of one out.
+For "an answer", a template may give the prompt `<end><assistant>` and the output `Oslo is mild today.<end>`. That is a
+`Probe`, and a grammar fits it if it parses the output back to the message.
 """
 
 from __future__ import annotations
 
 import itertools
 import json
-import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -19,62 +15,50 @@ from typing import Any, NamedTuple
 
 from ..engine.compile.patterns import spell
 from ..engine.request import RequestFormat
-from ..grammar.expressions import Expr, written
-from ..grammar.files import Grammar, format_of
+from ..errors import InvalidRequestError
+from ..grammar.expressions import Choice, Expr, Record, Repeat, Text, holes
+from ..grammar.literals import is_punctuation
 from ..grammar.pairs import Pair
 from ..message import Message, ToolCall
 from ..parser import Parser, request_format
-from .sandbox import TemplateError, render_all
+from .pieces import last_marker
 
 QUESTION, REASONING, ANSWER = "How warm is Oslo?", "Let me look that up.", "Oslo is mild today."
-# Nine letters and digits make an id that every known template accepts.
-_WEATHER = ToolCall("a1b2c3d4e", "get_weather", '{"city": "Oslo", "days": 2}')
-_NOTE = ToolCall("f5g6h7i8j", "save_note", '{"tags": ["rain", "wind"], "text": "one\\ntwo"}')
-_PARAMETERS = {_WEATHER.name: {"city": "string", "days": "integer"}, _NOTE.name: {"tags": "array", "text": "string"}}
-_MESSAGES = {
-    "an answer": Message(content=ANSWER),
-    "reasoning and an answer": Message(reasoning=REASONING, content=ANSWER),
-    "a call": Message(tool_calls=[_WEATHER]),
-    "a call with a list and two lines": Message(tool_calls=[_NOTE]),
-    "two calls": Message(tool_calls=[_WEATHER, _NOTE]),
-    "reasoning and a call": Message(reasoning=REASONING, tool_calls=[_WEATHER]),
+# Nine letters and digits make an id that every known template accepts. Keys are in order, as some templates sort them.
+# A draft needs the first two calls to have one shape, a string and then a number.
+WEATHER = ToolCall("a1b2c3d4e", "get_weather", '{"city": "Oslo", "days": 14}')
+TIDE = ToolCall("k1l2m3n4o", "find_tide", '{"harbour": "Bergen", "hours": 36}')
+NOTE = ToolCall("f5g6h7i8j", "save_note", '{"tags": ["rain", "wind"], "text": "one\\ntwo"}')
+_CLOCK = ToolCall("p5q6r7s8t", "read_clock", "{}")
+
+AN_ANSWER, REASONED_ANSWER = "an answer", "reasoning and an answer"
+A_CALL, TWO_CALLS, LIST_CALL = "a call", "two calls", "a call with a list and two lines"
+TEXT_AND_CALL, REASONED_CALL = "text and a call", "reasoning and a call"
+MESSAGES = {
+    AN_ANSWER: Message(content=ANSWER),
+    REASONED_ANSWER: Message(reasoning=REASONING, content=ANSWER),
+    A_CALL: Message(tool_calls=[WEATHER]),
+    LIST_CALL: Message(tool_calls=[NOTE]),
+    "a call with no arguments": Message(tool_calls=[_CLOCK]),
+    TWO_CALLS: Message(tool_calls=[WEATHER, TIDE]),
+    TEXT_AND_CALL: Message(content=ANSWER, tool_calls=[WEATHER]),
+    REASONED_CALL: Message(reasoning=REASONING, tool_calls=[WEATHER]),
 }
-_USER = {"role": "user", "content": QUESTION}
-_ChatKey = tuple[str, int] | str  # a message's title and the number of its spelling, or a closer of reasoning
-_LONGEST_TURN = 2_000
-_PLACEHOLDER = 40  # the most characters between two pieces of a prompt's example of a call
 AT_END = r"\s*\Z"
+_PLACEHOLDER = 40  # the most characters between two pieces of a prompt's example of a call
+_TYPES = {str: {"type": "string"}, int: {"type": "integer"}, list: {"type": "array", "items": {"type": "string"}}}
+
+Differences = dict[str, tuple[Any, Any]]  # each part that does not parse back, as it was given and as it was read
 
 
-def _tool(name: str, types: dict[str, str]) -> dict[str, Any]:
-    properties: dict[str, Any] = {key: {"type": kind, "description": f"The {key}."} for key, kind in types.items()}
-    properties |= {key: properties[key] | {"items": {"type": "string"}} for key in types if types[key] == "array"}
-    parameters = {"type": "object", "properties": properties, "required": list(types)}
-    return {"type": "function", "function": {"name": name, "description": "A tool.", "parameters": parameters}}
+def _tool(call: ToolCall) -> dict[str, Any]:
+    arguments = json.loads(call.arguments)
+    properties = {key: {**_TYPES[type(value)], "description": f"The {key}."} for key, value in arguments.items()}
+    parameters = {"type": "object", "properties": properties, "required": list(arguments)}
+    return {"type": "function", "function": {"name": call.name, "description": "A tool.", "parameters": parameters}}
 
 
-TOOLS = list(itertools.starmap(_tool, _PARAMETERS.items()))
-
-
-class Template(NamedTuple):
-    """A chat template, with the tokens that it may print."""
-
-    text: str
-    bos_token: str = ""
-    eos_token: str = ""
-
-    @classmethod
-    def of(cls, source: Any) -> Template:
-        """From a template's text or a tokenizer. Of several named templates, the one that takes tools."""
-        if isinstance(source, cls):
-            return source
-        if isinstance(source, bytes | os.PathLike | None):
-            raise TypeError(f"give a tokenizer or the text of a chat template, not {type(source).__name__}")
-        text = source if isinstance(source, str) else getattr(source, "chat_template", None)
-        if isinstance(text, dict):
-            text = text.get("tool_use") or text.get("default")
-        tokens = (str(getattr(source, name, None) or "") for name in cls._fields[1:])
-        return cls(text if isinstance(text, str) else "", *tokens)
+TOOLS = [_tool(call) for call in (WEATHER, TIDE, NOTE, _CLOCK)]
 
 
 @dataclass(frozen=True)
@@ -87,14 +71,24 @@ class Probe:
     prompt: str
     output: str
     continues: bool
+    ending: str = ""  # what the template writes after an answer
 
     def request(self, pair: Pair) -> RequestFormat:
         """The pair's format, under the request that this output answers."""
-        request = request_format(Parser(pair, tools=TOOLS, prompt=self.prompt, chat_template_kwargs=self.kwargs))
+        unclosed = self._unclosed_opener(pair)
+        prompt = self.prompt[: unclosed.start()] if unclosed else self.prompt
+        request = request_format(Parser(pair, tools=TOOLS, prompt=prompt, chat_template_kwargs=self.kwargs))
         request = replace(request, format=request.format.canonical)
-        if self.continues:
+        if self.continues and not unclosed:
             return request
         return replace(request, switched=False)  # history spells out the blocks that the generation prompt would open
+
+    def _unclosed_opener(self, pair: Pair) -> re.Match[str] | None:
+        """Some templates open reasoning before any last turn, and leave its closer to the message's own text."""
+        if self.message.reasoning or not self.output.lstrip().startswith(ANSWER):
+            return None
+        openers = (block.opener for block in pair.format(self.kwargs).canonical.thoughts)
+        return next(filter(None, (search(opener, self.prompt, AT_END) for opener in openers)), None)
 
     def text(self, pair: Pair) -> str:
         """The output as the pair's model would write it: with its own ids, and nothing after its end token."""
@@ -103,17 +97,38 @@ class Probe:
         if id_form.holds_name:
             for index, call in enumerate(self.message.tool_calls):
                 text = text.replace(call.id, id_form.fresh(call.name, index))
-        last_word = max(map(text.rfind, _words(self.message)))
+        last_word = max(map(text.rfind, [*words(self.message), *(call.name for call in self.message.tool_calls)]))
         end = search(format.end, text[last_word:])
         return text[: last_word + end.end()] if end else text
 
     def read(self, pair: Pair) -> Message:
-        return self.request(pair).read(self.text(pair))
+        """What the pair makes of the output. Where the template prints Python carelessly, that is mended first."""
+        request, text = self.request(pair), self.text(pair)
+        if request.format.calls and "PYTHON" in holes(request.format.calls):
+            for call in self.message.tool_calls:
+                text = _with_python_literals(text, call)
+        return request.read(text)
 
-    def differences(self, read: Message) -> dict[str, tuple[Any, Any]]:
-        """Each part that does not parse back, as it was given and as it was read."""
+    def differences(self, read: Message) -> Differences:
         given, got = _parts(self.message), _parts(read)
         return {key: (given[key], got[key]) for key in given if given[key] != got[key]}
+
+    def without_end_token(self) -> Probe:
+        """As a server sees it, which stops at that token. A grammar need not know it, then."""
+        output, ending = self.output.rstrip(), self.ending.strip()
+        end = ending if ending and output.endswith(ending) else last_marker(output)
+        return replace(self, output=output.removesuffix(end))
+
+
+def _with_python_literals(text: str, call: ToolCall) -> str:
+    """`f(city=Oslo, days="14")` is what a template makes of values that it prints as text, and no model writes so."""
+    arguments = json.loads(call.arguments)
+    printed = (
+        rf"{key}=[\"']?(?:{re.escape(str(value))}|{re.escape(json.dumps(value))})[\"']?"
+        for key, value in arguments.items()
+    )
+    literals = ", ".join(f"{key}={value!r}" for key, value in arguments.items())
+    return re.sub(rf"{call.name}\({'(?:, ?)?'.join(printed)}\)", lambda _: f"{call.name}({literals})", text)
 
 
 def _parts(message: Message) -> dict[str, Any]:
@@ -122,15 +137,31 @@ def _parts(message: Message) -> dict[str, Any]:
     return {"reasoning": message.reasoning, "content": message.content.strip(), "calls": calls, "problems": problems}
 
 
-def _words(message: Message) -> list[str]:
-    """What the text must hold if the template has written the whole message."""
-    keys = (key for call in message.tool_calls for key in _PARAMETERS[call.name])
+def words(message: Message) -> list[str]:
+    """The texts and the keys, which a template that writes the whole message cannot leave out."""
+    keys = (key for call in message.tool_calls for key in json.loads(call.arguments))
     return list(filter(None, (message.reasoning, message.content, *keys)))
 
 
 def search(markup: Expr | None, text: str, then: str = "") -> re.Match[str] | None:
     """The first match of the markup that the pattern `then` follows."""
-    return re.search(spell(markup).whole + then, text) if markup else None
+    return re.search(spell(markup).whole + then, text) if markup and may_occur(markup, text) else None
+
+
+def may_occur(expr: Expr | None, text: str) -> bool:
+    """Whether the text has the literals that the expression needs. That spares compiling most grammars."""
+    if isinstance(expr, Text):
+        return expr.text.strip() in text
+    if isinstance(expr, Record):
+        return any(f'"{key}"' in text for keys in expr.keys for key in keys)
+    if isinstance(expr, Repeat):
+        return expr.optional or may_occur(expr.items[0], text)
+    return expr is not None and (any if isinstance(expr, Choice) else all)(may_occur(e, text) for e in expr.children)
+
+
+def tail(prompt: str) -> str:
+    """The end of what follows the user's message."""
+    return prompt.rpartition(QUESTION)[2][-200:]
 
 
 class ProbedStart(NamedTuple):
@@ -150,171 +181,56 @@ class Observed:
     # The closers by which the template takes reasoning out of earlier turns, with what then precedes the answer.
     dropped: dict[str, str]
     unwritten: dict[str, str]  # the title of each message that is not a probe, with the template's error, if any
+    question_end: str  # what follows the user's message where no generation prompt is asked for
+    earlier_lead: str  # what stands between that message and an answer that is not the last turn
+    remarks: list[str]  # what had to be changed before the template would run
+
+    def probe(self, title: str) -> Probe | None:
+        return next((probe for probe in self.probes if probe.title == title), None)
 
     @property
     def prompt_ends(self) -> list[tuple[dict[str, Any], str]]:
-        return [(kwargs, _tail(prompt)) for kwargs, prompt in self.prompts]
+        return [(kwargs, tail(prompt)) for kwargs, prompt in self.prompts]
 
-    def teaches(self, pair: Pair) -> bool:
-        """Some templates never write a call, but show the model an example with placeholders."""
-        prompt = self.prompts[0][1]
-        example = Parser(pair).render(Message(tool_calls=[ToolCall("", "X0X", '{"X0X": "X0X"}')]))
-        first, *pieces = re.findall(r"[^\s\"{}:,]+", re.sub(r"\w*X0X", " ", example))
-        for found in re.finditer(re.escape(first), prompt):
-            position = found.end()
-            for piece in pieces:
-                position = prompt.find(piece, position, position + _PLACEHOLDER + len(piece))
-                if position < 0:
-                    break
-                position += len(piece)
-            else:
-                return True
-        return False
+    @property
+    def calls_are_bare(self) -> bool:
+        """Whether the template writes a call with no marker before it."""
+        probe = self.probe(A_CALL)
+        return probe is not None and is_bare(probe.output)
+
+    def teaches(self, pair: Pair, *, with_marker: bool = False) -> bool:
+        """Whether the prompt shows the model an example of the pair's calls, with placeholders."""
+        try:
+            example = Parser(pair).render(Message(tool_calls=[ToolCall("", "X0X", '{"X0X": "X0X"}')]))
+        except InvalidRequestError:  # the format has one fixed tool
+            return False
+        pieces = re.findall(r"[^\s\"{}:,]+", re.sub(r"\w*X0X", " ", example))
+        if all(map(is_punctuation, pieces)) or (with_marker and is_bare(example)):
+            return False
+        # The list of tools is no example, although it has a name and parameters too.
+        not_a_tool = "".join(f"(?!{tool['function']['name']})" for tool in TOOLS)
+        gaps = (rf"(?:{not_a_tool}(?!{re.escape(piece)}).){{0,{_PLACEHOLDER}}}" for piece in pieces[1:])
+        pattern = "".join(itertools.chain(*zip(map(re.escape, pieces), [*gaps, ""], strict=True)))
+        return all(piece in self.prompts[0][1] for piece in pieces) and bool(
+            re.search(pattern, self.prompts[0][1], re.DOTALL)
+        )
 
     def starts(self, pair: Pair) -> Iterator[ProbedStart]:
-        for kwargs, tail in self.prompt_ends:
+        for kwargs, end in self.prompt_ends:
             blocks = pair.format(kwargs).canonical.thoughts
-            opens = any(search(block.opener, tail, AT_END) for block in blocks)
-            marked = opens or any(search(block.closer, tail, AT_END) for block in blocks)
-            parser = Parser(pair, prompt=None if marked else tail, chat_template_kwargs=kwargs)
+            opens = any(search(block.opener, end, AT_END) for block in blocks)
+            marked = opens or any(search(block.closer, end, AT_END) for block in blocks)
+            parser = Parser(pair, prompt=None if marked else end, chat_template_kwargs=kwargs)
             assumed = request_format(parser).start().thought is not None
             yield ProbedStart(kwargs, opens=opens if marked else None, assumed=assumed)
 
-
-def _tail(prompt: str) -> str:
-    return prompt.rpartition(QUESTION)[2][-200:]
-
-
-def _spellings(message: Message) -> Iterator[dict[str, Any]]:
-    """The forms in which templates take an assistant's message, the usual one first."""
-    thought, answer = message.reasoning, message.content
-    keys = dict.fromkeys(("reasoning_content", "reasoning", "thinking", "tool_plan"), thought)
-    bodies: list[dict[str, Any]] = [{"content": answer}, {"content": answer or None}, {"content": answer, **keys}]
-    if thought:
-        text = [{"type": "text", "text": answer}] if answer else []
-        blocks = [{"type": "thoughts", "text": thought}, {"type": "response", "text": answer}]
-        parts = [{"type": "thinking", "thinking": thought}, *text]
-        bodies = [bodies[0] | keys, bodies[1] | keys, {"content": parts}, {"content": {"blocks": blocks}}]
-    for body, load in itertools.product(bodies, (json.loads, str)):
-        functions = [(call.id, {"name": call.name, "arguments": load(call.arguments)}) for call in message.tool_calls]
-        calls = [{"id": call_id, "type": "function", "function": function} for call_id, function in functions]
-        yield {"role": "assistant", **body, **({"tool_calls": calls} if calls else {})}
+    def prompts_with_content(self, pair: Pair) -> Iterator[tuple[dict[str, Any], str]]:
+        """Each end of a prompt in which the pair reads content after its header: a marker that it does not know."""
+        for end, kwargs in {end: kwargs for kwargs, end in reversed(self.prompt_ends)}.items():
+            if request_format(Parser(pair, prompt=end, chat_template_kwargs=kwargs)).start().has_content:
+                yield kwargs, end
 
 
-def _settings(grammars: list[Grammar]) -> list[dict[str, Any]]:
-    """No kwargs, and then each one that a grammar heeds."""
-    starts = [format_of(grammar, {}).start for grammar in grammars]
-    keys = ["enable_thinking", *(key for start in starts for key in start.switches)]  # a grammar may lack its switch
-    found: list[tuple[str, Any]] = [(key, on) for key in keys for on in (True, False)]
-    for condition, _ in (case for start in starts for case in start.cases):
-        value = condition.value or "true"
-        found.append((condition.key, json.loads(value) if re.fullmatch(r"true|false|0|[1-9][0-9]*", value) else value))
-    return [{}, *({key: value} for key, value in dict.fromkeys(found))]
-
-
-def _probe(title: str, kwargs: dict[str, Any], prompt: str, text: str) -> Probe | None:
-    message, prompt, text = _MESSAGES[title], prompt.rpartition(QUESTION)[2], text.rpartition(QUESTION)[2]
-    continues = text.startswith(prompt)
-    if not continues:  # they part at the end of a marker or a line, not inside one
-        shared = prompt[: next(n for n, character in enumerate(prompt) if character != text[n : n + 1])]
-        prompt = shared[: max(map(shared.rfind, ">]\n")) + 1]
-    output = text[len(prompt) :]
-    # A template that prints a dict or a list of parts as it stands wants text in its place.
-    dumps = [REASONING + "'}", REASONING + '"}', *(repr(json.loads(call.arguments)) for call in message.tool_calls)]
-    misprinted = any(dump in output for dump in dumps)
-    if len(output) > _LONGEST_TURN or misprinted or not all(word in output for word in _words(message)):
-        return None
-    return Probe(title, message, kwargs, _tail(prompt), output, continues=continues)
-
-
-class _Rendering(NamedTuple):
-    """One run of the template."""
-
-    chat: _ChatKey | None  # None for the generation prompt
-    setting: int  # an index into the settings; the first has no kwargs
-    with_tools: bool
-
-
-def observe(template: Template, grammars: list[Grammar]) -> Observed:
-    """Renders the probes. The grammars say which kwargs and which markers of reasoning are worth a try."""
-    if not template.text.strip():
-        raise TemplateError("there is no chat template")
-    settings, openers = _settings(grammars), _openers_by_closer(grammars)
-    # Some templates write reasoning only when it is switched on.
-    all_on = {key: True for setting in settings for key, value in setting.items() if value is True}
-    results = _render(template, _chats(openers), [*settings, all_on])
-    texts = {key: text for key, text in results.items() if isinstance(text, str)}
-
-    with_tools = _Rendering(None, 0, with_tools=True) in texts  # some templates refuse tools
-    default = _Rendering(None, 0, with_tools=with_tools)
-    if default not in texts:
-        raise TemplateError(f"the chat template fails on a plain question: {results[default]}")
-    if QUESTION not in texts[default]:
-        raise TemplateError("the chat template does not write the user's message")
-
-    probes = _probes(texts, [*settings, all_on])
-    prompts = [(kwargs, texts.get(default._replace(setting=n))) for n, kwargs in enumerate(settings)]
-    failures = {title: results[default._replace(chat=(title, 0))] for title in _MESSAGES if title not in probes}
-    return Observed(
-        probes=[probes[title] for title in _MESSAGES if title in probes],
-        prompts=[(kwargs, prompt) for kwargs, prompt in prompts if prompt is not None],
-        dropped=_dropped({closer: texts.get(default._replace(chat=closer), "") for closer in openers}),
-        unwritten={title: "" if isinstance(result, str) else str(result) for title, result in failures.items()},
-    )
-
-
-def _openers_by_closer(grammars: list[Grammar]) -> dict[str, str]:
-    blocks = (block for grammar in grammars for block in format_of(grammar, {}).canonical.thoughts)
-    return {written(block.closer).strip(): written(block.opener).strip() for block in blocks if block.closer}
-
-
-def _chats(openers: dict[str, str]) -> dict[_ChatKey, list[Any]]:
-    """Each spelling of each message as the last turn, and each block of reasoning in an earlier turn."""
-    chats: dict[_ChatKey, list[Any]] = {}
-    for title, message in _MESSAGES.items():
-        for number, spelling in enumerate(_spellings(message)):
-            chats[title, number] = [_USER, spelling]
-    for closer, opener in openers.items():
-        chats[closer] = [_USER, {"role": "assistant", "content": opener + REASONING + closer + ANSWER}, _USER]
-    return chats
-
-
-def _render(
-    template: Template, chats: dict[_ChatKey, list[Any]], settings: list[dict[str, Any]]
-) -> dict[_Rendering, str | TemplateError]:
-    """The generation prompt under every setting, and the chats under the first and the last."""
-    requests = {}
-    for setting, with_tools in itertools.product(range(len(settings)), (True, False)):
-        tried = [None, *chats] if setting in (0, len(settings) - 1) else [None]
-        for chat in tried:
-            requests[_Rendering(chat, setting, with_tools=with_tools)] = {
-                "messages": [_USER] if chat is None else chats[chat],
-                "add_generation_prompt": chat is None,
-                "tools": TOOLS if with_tools else None,
-                "bos_token": template.bos_token,
-                "eos_token": template.eos_token,
-                **settings[setting],
-            }
-    return dict(zip(requests, render_all(template.text, list(requests.values())), strict=True))
-
-
-def _probes(texts: dict[_Rendering, str], settings: list[dict[str, Any]]) -> dict[str, Probe]:
-    """By title, the first rendering that holds the whole message."""
-    probes: dict[str, Probe] = {}
-    for rendering, text in texts.items():
-        prompt = texts.get(rendering._replace(chat=None))
-        if prompt is None or not isinstance(rendering.chat, tuple):
-            continue
-        title, _ = rendering.chat
-        if title not in probes and (probe := _probe(title, settings[rendering.setting], prompt, text)):
-            probes[title] = probe
-    return probes
-
-
-def _dropped(histories: dict[str, str]) -> dict[str, str]:
-    """Of the histories that have lost their reasoning, what precedes the answer."""
-    return {
-        closer: _tail(text.partition(ANSWER)[0])
-        for closer, text in histories.items()
-        if ANSWER in text and REASONING not in text
-    }
+def is_bare(call: str) -> bool:
+    """Whether the text of a call begins with its data: a record, a list, or the name."""
+    return bool(re.match(rf"\s*\[?\s*(?:\{{|{WEATHER.name}|X0X)", call))

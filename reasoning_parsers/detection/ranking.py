@@ -1,32 +1,33 @@
 """Chooses parser names for a chat template, by which grammars read back what it writes. See docs/detect.md.
 
 Each built-in grammar is tried on the probes, as a tool parser first and then as a reasoning parser beside the best tool
-parser. A grammar that misreads the simplest probe is out. The rest are ordered by a tuple of evidence: of two that read
-every call, the one that knows the template's header wins. Only the built-in grammars take part, so the result depends
-on the template alone and is cached.
+parser. A grammar that misreads any probe is out. The rest are ordered by a tuple of evidence: of two that read every
+call, the one that knows the template's header wins. Only the built-in grammars take part, so the result depends on the
+template alone and is cached.
 """
 
 from __future__ import annotations
 
 import contextlib
 import functools
-import re
+import itertools
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from .. import registry
 from ..errors import GrammarError, InvalidRequestError
-from ..grammar.alternatives import must_come_first
-from ..grammar.expressions import Choice, Expr, Record, Repeat, Text, written
+from ..grammar.expressions import Expr, written
 from ..grammar.files import Grammar, built_in_files, format_of
 from ..grammar.format import Format
 from ..grammar.pairs import Pair
-from ..message import Message
 from ..render.renderer import render
-from .probes import ANSWER, AT_END, Observed, Probe, ProbedStart, Template, observe, search
+from .observation import Hints, observe
+from .pieces import first_marker, pieces
+from .probes import ANSWER, AT_END, Observed, Probe, ProbedStart, may_occur, search, tail
 from .sandbox import TemplateError
+from .template import Template
 
 _RUNNERS_UP = 3
 _lock = threading.Lock()  # so that a burst of first requests detects once
@@ -51,23 +52,28 @@ class Detection:
     tool_runners_up: tuple[str, ...] = ()
 
 
-class _Fit(NamedTuple):
+class Fit(NamedTuple):
+    """A grammar that reads what was shown, under the name of the half that does."""
+
     score: tuple[int, ...]  # the weightiest evidence first
     name: str
     grammar: Grammar
     evidence: list[str]
 
 
-def detect(tokenizer_or_template: Any) -> Detection:
+def detect(tokenizer_or_template: Any, chat_template_kwargs: Mapping[str, Any] | None = None) -> Detection:
     """Finds the parser names for a model.
 
     Args:
-        tokenizer_or_template: A tokenizer that has a `chat_template`, or the text of a chat template.
+        tokenizer_or_template: A tokenizer that has a `chat_template`, the text of a chat template, or the path of a
+            `.gguf` file.
+        chat_template_kwargs: Variables for the template, as JSON values.
 
     Raises:
-        ImportError: transformers, which renders the template, is not installed.
+        ImportError: transformers, which renders the template, is not installed, or gguf is needed and is not.
+        InvalidRequestError: The GGUF file cannot be read, or the variables are not a JSON object.
     """
-    return _detected(tokenizer_or_template)[0]
+    return _detected(Template.of(tokenizer_or_template).given(chat_template_kwargs))[0]
 
 
 def grammar_of(tokenizer: Any, kind: registry.Kind) -> Grammar | None:
@@ -85,8 +91,8 @@ def corrections(source: Any, reasoning: Grammar | None, tool: Grammar | None) ->
         seen = _observed(Template.of(source))
     except TemplateError:
         return None, None
-    tool_misreads = tool is not None and _tool_fit(seen, tool) is None
-    reasoning_misreads = reasoning is not None and _reasoning_fit(seen, reasoning, None) is None
+    tool_misreads = tool is not None and not (_tool_fit(seen, tool) or _taught_fit(seen, tool))
+    reasoning_misreads = reasoning is not None and not _fits_reasoning(seen, reasoning)
     if not (tool_misreads or reasoning_misreads):
         return None, None
     found = detect(source)
@@ -98,164 +104,226 @@ def _detected(source: Any) -> tuple[Detection, dict[str, Grammar]]:
         return _detect(Template.of(source))
 
 
-def _candidates() -> list[Grammar]:
+def candidates() -> list[Grammar]:
+    """The grammars that may be detected."""
     return [grammar for grammar in map(registry.built_in, built_in_files()) if not grammar.named_only]
 
 
 @functools.lru_cache(maxsize=1)  # a correction asks twice
 def _observed(template: Template) -> Observed:
-    return observe(template, _candidates())
+    return observe(template, Hints.of(candidates()))
 
 
 @functools.lru_cache(maxsize=32)
 def _detect(template: Template) -> tuple[Detection, dict[str, Grammar]]:
-    grammars = _candidates()
     try:
         seen = _observed(template)
     except TemplateError as error:
         return Detection(reasons=(str(error),)), {}
-    tools = _ranked(_tool_fit(seen, grammar) for grammar in grammars if grammar.tool_names)
+    grammars = candidates()
+    tools = ranked(_taught_fit(seen, grammar) for grammar in grammars if grammar.tool_names)
+    tools = tools or ranked(_tool_fit(seen, grammar) for grammar in grammars if grammar.tool_names)
     tool = tools[0].grammar if tools else None
-    thoughts = _ranked(_reasoning_fit(seen, grammar, tool) for grammar in grammars if grammar.reasoning_names)
+    thoughts = list(itertools.islice(_reasoning_fits(seen, grammars, tool), 1 + _RUNNERS_UP))
     reasons = (
-        _reason("reasoning", thoughts, is_written=any(probe.message.reasoning for probe in seen.probes)),
-        _reason("tool calls", tools, is_written=any(probe.message.tool_calls for probe in seen.probes)),
+        reason("reasoning", thoughts, _why_none(is_written=any(probe.message.reasoning for probe in seen.probes))),
+        reason("tool calls", tools, _why_none(is_written=any(probe.message.tool_calls for probe in seen.probes))),
         *(f"the template fails on {title}: {error}" for title, error in seen.unwritten.items() if error),
+        *seen.remarks,
     )
+    chosen = {kind: fits[0].grammar for kind, fits in (("reasoning", thoughts), ("tool", tools)) if fits}
+    return detection_of(thoughts, tools, reasons), chosen
+
+
+def detection_of(thoughts: list[Fit], tools: list[Fit], reasons: tuple[str, ...]) -> Detection:
     reasoning_parser, reasoning_runners_up = _best_and_runners_up(thoughts)
     tool_parser, tool_runners_up = _best_and_runners_up(tools)
-    detection = Detection(reasoning_parser, tool_parser, reasons, reasoning_runners_up, tool_runners_up)
-    return detection, {kind: fits[0].grammar for kind, fits in (("reasoning", thoughts), ("tool", tools)) if fits}
+    return Detection(reasoning_parser, tool_parser, reasons, reasoning_runners_up, tool_runners_up)
 
 
-def _ranked(fits: Iterator[_Fit | None]) -> list[_Fit]:
-    """Where the evidence is even, the grammar that most names stand for is the likeliest."""
+def ranked(fits: Iterator[Fit | None]) -> list[Fit]:
+    """The best first. Where the evidence is even, the grammar that most names stand for is the likeliest."""
     found = sorted(filter(None, fits), key=lambda fit: -len(fit.grammar.reasoning_names + fit.grammar.tool_names))
     return sorted(found, key=lambda fit: fit.score, reverse=True)
 
 
-def _best_and_runners_up(fits: list[_Fit]) -> tuple[str | None, tuple[str, ...]]:
+def _best_and_runners_up(fits: list[Fit]) -> tuple[str | None, tuple[str, ...]]:
     if not fits:
         return None, ()
     return fits[0].name, tuple(fit.name for fit in fits[1 : 1 + _RUNNERS_UP])
 
 
-def _reason(half: str, fits: list[_Fit], *, is_written: bool) -> str:
+def _why_none(*, is_written: bool) -> str:
+    return "no grammar reads what the template writes" if is_written else "the template shows none"
+
+
+def reason(half: str, fits: list[Fit], why_none: str) -> str:
     if not fits:
-        return f"{half}: " + ("no grammar reads what the template writes" if is_written else "the template shows none")
+        return f"{half}: {why_none}"
     ties = [fit.name for fit in fits[1:] if fit.score == fits[0].score]
-    reason = f"{half}: {fits[0].name} {', '.join(fits[0].evidence)}"
-    return f"{reason}. As good: {', '.join(ties)}" if ties else reason
-
-
-def _may_occur(expr: Expr | None, text: str) -> bool:
-    """Whether the text has the literals that the expression needs. That spares compiling most grammars."""
-    if isinstance(expr, Text):
-        return expr.text.strip() in text
-    if isinstance(expr, Record):
-        return any(f'"{key}"' in text for keys in expr.keys for key in keys)
-    if isinstance(expr, Repeat):
-        return expr.optional or _may_occur(expr.items[0], text)
-    return expr is not None and (any if isinstance(expr, Choice) else all)(_may_occur(e, text) for e in expr.children)
+    evidence = f"{half}: {fits[0].name} {', '.join(fits[0].evidence)}"
+    return f"{evidence}. As good: {', '.join(ties)}" if ties else evidence
 
 
 def _layout_evidence(seen: Observed, pair: Pair, own: Grammar, probes: list[Probe]) -> tuple[bool, bool, int]:
     """Whether the grammar itself knows the header and the end token, and how many probes it lays out exactly."""
     format, exact = format_of(own, {}).canonical, 0
-    header = any(search(format.header, probe.prompt + probe.output) for probe in seen.probes[:1])
     end = any(search(format.end, probe.output) for probe in seen.probes)
     for probe in probes:
         with contextlib.suppress(InvalidRequestError):
             if render(probe.request(pair), probe.message).strip() in probe.text(pair):
                 exact += 1
-    return header, end, exact
+    return _knows_header(seen, format), end, exact
 
 
-def _true_claims(*claims: tuple[object, str]) -> list[str]:
+def _knows_header(seen: Observed, format: Format) -> bool:
+    return any(search(format.header, probe.prompt + probe.output) for probe in seen.probes[:1])
+
+
+def true_claims(*claims: tuple[object, str]) -> list[str]:
     return [claim for holds, claim in claims if holds]
 
 
-def _tool_fit(seen: Observed, grammar: Grammar) -> _Fit | None:
-    probes = [probe for probe in seen.probes if probe.message.tool_calls and not probe.message.reasoning]
-    calls = format_of(grammar, {}).canonical.calls
-    if not calls or not _may_occur(calls, "".join(probe.output for probe in probes) or seen.prompts[0][1]):
+def _call_probes(seen: Observed) -> list[Probe]:
+    return [probe for probe in seen.probes if probe.message.tool_calls and not probe.message.reasoning]
+
+
+def _taught_fit(seen: Observed, grammar: Grammar) -> Fit | None:
+    """The prompt's example counts where history shows no call, or drops the marker that the model is told to write."""
+    if _call_probes(seen) and not seen.calls_are_bare:
+        return None
+    if not may_occur(format_of(grammar, {}).canonical.calls, seen.prompts[0][1]):
         return None
     pair = Pair(None, grammar)
-    reads = [(probe, probe.read(pair)) for probe in probes]
-    right = [probe for probe, read in reads if "calls" not in probe.differences(read)]
-    if probes and (probes[0] not in right or _has_unknown_opener(seen, probes[0].text(pair), reads[0][1])):
+    if not seen.teaches(pair, with_marker=seen.calls_are_bare):
         return None
-    if not probes and (must_come_first(calls) or not seen.teaches(pair)):
+    header, end, _ = _layout_evidence(seen, pair, grammar, [])
+    evidence = ["has the form of call that the prompt teaches"]
+    evidence += true_claims((header, "knows the header"), (end, "knows the end token"))
+    return Fit((header, end), grammar.tool_names[0] if grammar.tool_names else grammar.name, grammar, evidence)
+
+
+def _tool_fit(seen: Observed, grammar: Grammar) -> Fit | None:
+    probes = _call_probes(seen)
+    if not probes or not may_occur(format_of(grammar, {}).canonical.calls, "".join(p.output for p in probes)):
         return None
-    header, end, exact = _layout_evidence(seen, pair, grammar, right)
-    evidence = _true_claims(
-        (probes, f"reads the calls of {len(right)} of {len(probes)} probes"),
-        (not probes, "has the form of call that the prompt teaches"),
-        (header, "knows the header"),
-        (end, "knows the end token"),
-        (exact, "has the exact layout"),
-    )
-    unread = sum(len(read.content) for _, read in reads)
-    return _Fit((len(right), -unread, header, end, exact), grammar.tool_names[0], grammar, evidence)
+    pair, unread = Pair(None, grammar), 0
+    for probe in probes:
+        leftovers = (_leftover(seen, variant, pair) for variant in (probe, probe.without_end_token()))
+        leftover = next((text for text in leftovers if text is not None), None)
+        if leftover is None:
+            return None
+        unread += len(leftover)
+    header, end, exact = _layout_evidence(seen, pair, grammar, probes)
+    evidence = [f"reads the calls of all {len(probes)} probes"]
+    evidence += true_claims((header, "knows the header"), (end, "knows the end token"), (exact, "has the exact layout"))
+    name = grammar.tool_names[0] if grammar.tool_names else grammar.name
+    return Fit((header, end, -unread, exact), name, grammar, evidence)
 
 
-def _has_unknown_opener(seen: Observed, text: str, read: Message) -> bool:
-    """Whether something is left before the call that does not stand around an answer too."""
-    before = text[: next(span.start for span in read.spans if span.kind == "tool_call")]
-    answers = "".join(probe.prompt + probe.output for probe in seen.probes if probe.message.content)
-    return any(word not in answers for word in re.findall(r"\w+", before) if word in read.content)
+def _leftover(seen: Observed, probe: Probe, pair: Pair) -> str | None:
+    """The markup that a tool parser leaves to the reasoning parser, or None if it misreads the probe."""
+    read = probe.read(pair)
+    if probe.differences(read).keys() - {"content"} or probe.message.content not in read.content:
+        return None
+    leftover = read.content.replace(ANSWER, "").strip()
+    others = (other for other in seen.probes if other.message.reasoning or not other.message.tool_calls)
+    around_text = "".join(other.prompt + _before_call(other) for other in others)
+    known = set(pieces(around_text + "".join(end for _, end in seen.prompt_ends)))
+    return leftover if all(piece in known or piece.isspace() for piece in pieces(leftover)) else None
 
 
-def _reasoning_fit(seen: Observed, grammar: Grammar, tool: Grammar | None) -> _Fit | None:
+def _before_call(probe: Probe) -> str:
+    """All of an answer. Of reasoning and a call, as far as the marker that follows the reasoning."""
+    if not probe.message.tool_calls:
+        return probe.output
+    before, _, after = probe.output.partition(probe.message.reasoning)
+    return before + first_marker(after)
+
+
+def _misreads(probe: Probe, pair: Pair) -> bool:
+    return all(variant.differences(variant.read(pair)) for variant in (probe, probe.without_end_token()))
+
+
+def _fits_reasoning(seen: Observed, grammar: Grammar) -> bool:
+    """Whether a grammar that a user chose will do. One under `%unsplit` is meant to leave its markers in the text."""
     format = format_of(grammar, {}).canonical
-    if not _may_show_a_marker(seen, format):
-        return None
-    try:
-        pair = Pair(grammar, tool)
-    except GrammarError:
-        return None
-    reads = [(probe, probe.read(pair)) for probe in seen.probes if tool or not probe.message.tool_calls]
-    thoughts = [probe for probe, _ in reads if probe.message.reasoning]
-    if thoughts and "reasoning" in thoughts[0].differences(thoughts[0].read(pair)):
-        return None
-    starts = list(seen.starts(pair))
-    evidence = _signs_of_reasoning(seen, format, thoughts, starts)
-    if not evidence:
-        return None
+    return bool(_signs_of_reasoning(seen, format)) and (format.unsplit or _reads_all(seen, Pair(grammar, None)))
 
+
+def _reasoning_fits(seen: Observed, grammars: list[Grammar], tool: Grammar | None) -> Iterator[Fit]:
+    """The best first. Many grammars share their markers, and each is slow to compile, so they are tried lazily."""
+    by_header: dict[bool, list[tuple[Pair, list[str]]]] = {True: [], False: []}
+    for grammar in grammars:
+        format = format_of(grammar, {}).canonical
+        if grammar.reasoning_names and not format.unsplit and (signs := _signs_of_reasoning(seen, format)):
+            with contextlib.suppress(GrammarError):
+                by_header[_knows_header(seen, format)].append((Pair(grammar, tool), signs))
+    for tier in by_header.values():
+        for fit in ranked(_scored(seen, pair, signs) for pair, signs in tier):
+            if _reads_all(seen, Pair(fit.grammar, tool)):
+                yield fit
+
+
+def _reads_all(seen: Observed, pair: Pair) -> bool:
+    probes = (probe for probe in seen.probes if pair.tool or not probe.message.tool_calls)
+    return not (any(_misreads(probe, pair) for probe in probes) or any(seen.prompts_with_content(pair)))
+
+
+def _scored(seen: Observed, pair: Pair, evidence: list[str]) -> Fit:
+    grammar = pair.reasoning
+    assert grammar is not None
+    thoughts = [probe for probe in seen.probes if probe.message.reasoning][:1]
+    format, starts = format_of(grammar, {}).canonical, list(seen.starts(pair))
     header, end, exact = _layout_evidence(seen, pair, grammar, thoughts)
     if any(seen.prompts[0][1].endswith(written(block.opener)) for block in format.thoughts):
         exact += 1
-    same_calls = _has_same_calls(format, tool)
-    agreed = sum(start.assumed == bool(start.opens) for start in starts)
-    evidence += _true_claims((header, "knows the header"), (end, "knows the end token"))
-    evidence.append(f"starts as the prompt does under {agreed} of {len(starts)} settings")
-    evidence += _true_claims((exact, "has the exact layout"), (same_calls, "comes with these calls"))
-    right, misread = _tally(reads)
-    score = right, -misread, header, not _rewrites_text(format), agreed, end, exact, same_calls
-    return _Fit(score, grammar.reasoning_names[0], grammar, evidence)
+    same_calls = _has_same_calls(format, pair.tool)
+    agreed = [_agrees(start) for start in starts]
+    evidence += true_claims((header, "knows the header"), (end, "knows the end token"))
+    evidence.append(_about_starts(agreed))
+    evidence += true_claims((exact, "has the exact layout"), (same_calls, "comes with these calls"))
+    is_contradicted = starts[0].opens is not None and not agreed[0]
+    weightiest = header, not rewrites_text(format), not is_contradicted, grammar == pair.tool
+    score = *weightiest, agreed[0], sum(agreed), end, exact, same_calls
+    return Fit(score, grammar.reasoning_names[0], grammar, evidence)
+
+
+def _agrees(start: ProbedStart) -> bool:
+    return start.assumed == bool(start.opens)
+
+
+def _about_starts(agreed: list[bool]) -> str:
+    return "starts as the prompt does" if all(agreed) else "must be given the prompt to know where a turn starts"
 
 
 def _block_markers(format: Format) -> list[Expr | None]:
     return [edge for block in (*format.thoughts, *format.answers) for edge in (block.opener, block.closer)]
 
 
-def _may_show_a_marker(seen: Observed, format: Format) -> bool:
-    turns = (probe.prompt + probe.output for probe in seen.probes)
-    shown = "".join([*turns, *(prompt[-200:] for _, prompt in seen.prompts), *seen.dropped])
-    return any(_may_occur(marker, shown) for marker in _block_markers(format))
-
-
-def _signs_of_reasoning(seen: Observed, format: Format, thoughts: list[Probe], starts: list[ProbedStart]) -> list[str]:
+def _signs_of_reasoning(seen: Observed, format: Format) -> list[str]:
     """What shows that the model reasons in this format. Without any, the grammar does not fit."""
+    edges = [edge for block in format.thoughts for edge in (block.opener, block.closer)]
+    if shown := "".join(probe.prompt + probe.output for probe in seen.probes if probe.message.reasoning):
+        return true_claims((any(may_occur(edge, shown) for edge in edges), "reads the reasoning back"))
     leads = [probe.prompt + probe.output.partition(ANSWER)[0] for probe in seen.probes if probe.message.content]
     precedes_answer = leads and any(search(marker, leads[0], AT_END) for marker in _block_markers(format))
+    ends_prompt = any(search(edge, end, AT_END) for edge in edges for _, end in seen.prompt_ends)
     closers = {written(block.closer).strip() for block in format.thoughts if block.closer}
-    return _true_claims(
-        (thoughts, "reads the reasoning back"),
-        (any(start.opens is not None for start in starts), "has the marker that ends the generation prompt"),
+    return true_claims(
+        (ends_prompt, "has the marker that ends the generation prompt"),
         (closers & seen.dropped.keys(), "has the block that history drops"),
         (precedes_answer, "has the marker before an answer"),
+        (_is_taught(seen, format), "has the markers that the prompt teaches"),
+    )
+
+
+def _is_taught(seen: Observed, format: Format) -> bool:
+    """Whether a prompt with the grammar's header names both markers of its reasoning."""
+    return any(
+        search(block.opener, prompt) and search(block.closer, prompt) and search(format.header, tail(prompt), AT_END)
+        for block in format.thoughts
+        for _, prompt in seen.prompts
     )
 
 
@@ -264,12 +332,6 @@ def _has_same_calls(format: Format, tool: Grammar | None) -> bool:
     return bool(format.calls and tool_calls and written(format.calls) == written(tool_calls))
 
 
-def _rewrites_text(format: Format) -> bool:
+def rewrites_text(format: Format) -> bool:
     """It counts against a grammar, since no probe can show that a model's text should be rewritten."""
     return bool(format.newline or format.markup or format.unsplit or format.fallback)
-
-
-def _tally(reads: list[tuple[Probe, Message]]) -> tuple[int, int]:
-    """How many probes parse back, and how many characters the wrong parts of the others have."""
-    differences = [probe.differences(read) for probe, read in reads]
-    return differences.count({}), sum(len(str(got)) for parts in differences for _, got in parts.values())

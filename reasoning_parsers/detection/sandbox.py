@@ -10,6 +10,7 @@ import contextlib
 import json
 import subprocess
 import sys
+from collections.abc import Sequence
 from importlib.util import find_spec
 from typing import Any
 
@@ -24,7 +25,7 @@ class TemplateError(ValueError):
     """A chat template from which nothing can be learnt."""
 
 
-def render_all(template: str, requests: list[dict[str, Any]]) -> list[str | TemplateError]:
+def render_all(template: str, requests: list[dict[str, Any]]) -> Sequence[str | TemplateError]:
     """The text of each request, or why the template refused it. A request holds the template's variables."""
     if not (find_spec("transformers") and find_spec("jinja2")):
         raise ModuleNotFoundError('chat templates need transformers. In a clone: pip install ".[transformers]"')
@@ -55,21 +56,26 @@ def _limit_this_process() -> None:
         resource.setrlimit(resource.RLIMIT_AS, (size, size))
 
 
-def _serve() -> None:
-    sys.path[:], template, requests = json.load(sys.stdin)
+def render_here(template: str, request: dict[str, Any]) -> str | TemplateError:
+    """One request, in this process: within transformers' sandbox, but with no limit on time or memory."""
     from transformers.utils.chat_template_utils import render_jinja_template
 
-    def render(messages: list[Any], **variables: Any) -> tuple[str, str | None]:
-        try:
-            text = render_jinja_template([messages], chat_template=template, **variables)[0][0]
-        except ImportError:
-            raise
-        except Exception as error:  # a template can raise anything
-            return "", f"{type(error).__name__}: {str(error)[:300]}"
-        return (text, None) if len(text) <= RENDERED_CHARACTERS else ("", "it renders too much text")
+    variables = {name: value for name, value in request.items() if name != "messages"}
+    try:
+        text: str = render_jinja_template([request["messages"]], chat_template=template, **variables)[0][0]
+    except ImportError:
+        raise
+    except Exception as error:  # a template can raise anything
+        return TemplateError(f"{type(error).__name__}: {str(error)[:300]}")
+    return text if len(text) <= RENDERED_CHARACTERS else TemplateError("it renders too much text")
 
+
+def _serve() -> None:
+    sys.path[:], template, requests = json.load(sys.stdin)
+    render_here("", {"messages": []})  # the imports do not count against the limits
     _limit_this_process()
-    print("\n" + json.dumps([render(**request) for request in requests]))
+    results = (render_here(template, request) for request in requests)
+    print("\n" + json.dumps([(result, None) if isinstance(result, str) else ("", str(result)) for result in results]))
 
 
 if __name__ == "__main__":

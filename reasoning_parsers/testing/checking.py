@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import difflib
 import functools
 import json
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any, Literal, NamedTuple
 
 from .. import testing
@@ -15,22 +16,27 @@ from . import corpus
 import hypothesis
 from hypothesis.configuration import set_hypothesis_home_dir
 
-from ..detection.probes import Observed, Template, observe, search
-from ..detection.ranking import detect
+from ..detection.observation import Hints, observe
+from ..detection.pieces import TAG
+from ..detection.probes import Observed, search
+from ..detection.ranking import candidates, detect
 from ..detection.sandbox import TemplateError
+from ..detection.template import Template
 from ..engine.tokens.vocabulary import Vocabulary
 from ..errors import InvalidRequestError
 from ..grammar.expressions import Expr, Splice, Text, written
 from ..grammar.format import Format
-from ..grammar.literals import is_punctuation
+from ..grammar.literals import all_literals, is_punctuation
 from ..grammar.pairs import Pair
 from ..parser import Parser, request_format
+
+_NEARLY_THE_SAME = 0.8  # by difflib's ratio, which is 0.86 for `<thnik>` and `<think>`
 
 
 class Finding(NamedTuple):
     """One line of the report, and the lines that stand indented under it."""
 
-    status: Literal["ok", "FAIL", "note"]
+    status: Literal["ok", "FAIL", "warn", "note"]
     subject: str
     details: Sequence[str] = ()
 
@@ -94,13 +100,27 @@ def against_corpus(pair: Pair, path: str | None) -> Iterator[Finding]:
         yield Finding("ok", f"corpus: {len(cases)} of {len(cases)} cases")
 
 
-def against_template(pair: Pair, template: Template) -> Iterator[Finding]:
+def against_template(pair: Pair, template: Template, tokenizer: Any = None) -> Iterator[Finding]:
     try:
-        seen = observe(template, list(filter(None, (pair.reasoning, pair.tool))))
+        seen = observe(template, Hints.of(list(filter(None, (pair.reasoning, pair.tool)))))
     except TemplateError as error:
         yield Finding("FAIL", "template", [str(error)])
         return
+    yield from (Finding("note", f"template: {remark}") for remark in seen.remarks)
+    yield from _against_probes(seen, pair, template)
+    yield _judged("template: where a turn starts", [*_header_faults(seen, pair), *_start_faults(seen, pair)])
+    if not any(probe.message.reasoning for probe in seen.probes):
+        tokens = Vocabulary.of(tokenizer).added.values() if tokenizer else ()
+        yield from _against_source(pair, "\n".join([template.text, *(prompt for _, prompt in seen.prompts)]), tokens)
+
+
+def _against_probes(seen: Observed, pair: Pair, template: Template) -> Iterator[Finding]:
+    has_calls = any(probe.message.tool_calls for probe in seen.probes)
+    is_taught = pair.tool and (seen.calls_are_bare or not has_calls) and seen.teaches(pair, with_marker=has_calls)
     for probe in seen.probes:
+        if is_taught and probe.message.tool_calls:
+            yield Finding("note", f"template: not tested on {probe.title}: history drops the marker of a call")
+            continue
         differences = probe.differences(probe.read(pair)).items()
         faults = [f"{part}: expected {given!r}, got {got!r}" for part, (given, got) in differences]
         yield _judged(f"template: {probe.title}", faults and [f"output: {probe.text(pair)!r}", *faults])
@@ -108,23 +128,43 @@ def against_template(pair: Pair, template: Template) -> Iterator[Finding]:
         yield Finding(
             "note" if seen.probes else "FAIL", f"template: not tested on {title}: {cause or 'it is not written'}"
         )
-    if pair.tool and not any(probe.message.tool_calls for probe in seen.probes):
-        if seen.teaches(pair):
-            yield Finding("ok", "template: the prompt teaches this form of call")
-        elif other := detect(template).tool_parser:
-            yield Finding("FAIL", f"template: the prompt teaches another form of call, that of {other}")
-    yield _judged("template: where a turn starts", [*_header_faults(seen, pair), *_start_faults(seen, pair)])
+    if is_taught:
+        yield Finding("ok", "template: the prompt teaches this form of call")
+    elif pair.tool and not has_calls and (other := detect(template).tool_parser):
+        yield Finding("FAIL", f"template: the prompt teaches another form of call, that of {other}")
+
+
+def _against_source(pair: Pair, source: str, tokens: Collection[str]) -> Iterator[Finding]:
+    """Where a template writes no reasoning, the markers must at least stand somewhere in it, or be tokens."""
+    format = pair.format({}).canonical
+    if not format.thoughts:
+        return
+    shown, block = "\n".join([source, *tokens]), format.thoughts[0]
+    edges = [edge for edge in (block.opener, block.closer) if edge]
+    missing = [written(edge).strip() for edge in edges if not search(edge, shown)]
+    if not missing:
+        yield Finding("ok", "template: it or the tokenizer has the markers of reasoning")
+        return
+    own = all_literals(format.expressions())
+    tags = [tag for tag in dict.fromkeys(TAG.findall(shown)) if not any(tag in literal for literal in own)]
+    known = [closer for closer in Hints.of(candidates()).openers if closer in tags and closer in source]
+    for marker in missing:
+        fault = f"template: the marker {marker!r} is nowhere in it" + (" or in the tokenizer" if tokens else "")
+        # A model may write a marker that no template has. It is a mistake only if another stands in its place.
+        near = difflib.get_close_matches(marker, tags, n=1, cutoff=_NEARLY_THE_SAME)
+        if others := near or known:
+            yield Finding("FAIL", fault, [f"it has {others[0]!r}, which the grammar lacks"])
+        else:
+            yield Finding("warn", fault, ["only real outputs can show that it is right: keep some in the corpus"])
 
 
 def _header_faults(seen: Observed, pair: Pair) -> Iterator[str]:
     format, prompt = pair.format({}), seen.prompt_ends[0][1]
     if format.header and not search(format.header, prompt + "".join(probe.output for probe in seen.probes[:1])):
         yield f"the prompt ends in {prompt!r}, which does not hold the grammar's header"
-    for end, kwargs in {end: kwargs for kwargs, end in reversed(seen.prompt_ends)}.items():
-        start = request_format(Parser(pair, prompt=end, chat_template_kwargs=kwargs)).start()
-        if start.has_content and not format.unsplit:
-            setting = f"under {json.dumps(kwargs)} " if kwargs else ""
-            yield f"{setting}the prompt ends in {end!r}: what follows its header is read as content"
+    for kwargs, end in () if format.unsplit else seen.prompts_with_content(pair):
+        setting = f"under {json.dumps(kwargs)} " if kwargs else ""
+        yield f"{setting}the prompt ends in {end!r}: what follows its header is read as content"
 
 
 def _start_faults(seen: Observed, pair: Pair) -> Iterator[str]:
