@@ -99,11 +99,13 @@ def _samples(file: io.BufferedReader, field: str, flags: dict[str, Any]) -> list
     from ..detection.outputs import Sample
 
     text = "".join(read_pieces(file))
-    lines = list(itertools.islice(((n, line) for n, line in enumerate(text.split("\n"), 1) if line.strip()), _MOST_OUTPUTS))
+    filled = ((number, line) for number, line in enumerate(text.split("\n"), 1) if line.strip())
+    lines = list(itertools.islice(filled, _MOST_OUTPUTS))
+    name = str(getattr(file, "name", "the input"))
     if not lines:
-        raise InvalidRequestError(f"{file.name}: there is no output in it")
+        raise InvalidRequestError(f"{name}: there is no output in it")
     Parser(Pair(None, None), **flags)  # a bad flag is not laid at a line
-    if not (file.name.endswith(".jsonl") or _is_record(lines[0][1], field)):
+    if not (name.endswith(".jsonl") or _is_record(lines[0][1], field)):
         return [Sample(text, flags)]
     samples = []
     for number, line in lines:
@@ -114,7 +116,7 @@ def _samples(file: io.BufferedReader, field: str, flags: dict[str, Any]) -> list
             request = flags | request_of(record, ("prompt", "tools", "chat_template_kwargs"))
             Parser(Pair(None, None), **request)
         except InvalidRequestError as error:
-            raise InvalidRequestError(f"{file.name}, line {number}: {error}") from None
+            raise InvalidRequestError(f"{name}, line {number}: {error}") from None
         samples.append(Sample(output, request))
     return samples
 

@@ -27,25 +27,19 @@ def _tool_choice(value: str) -> Any:
     return load_json(value) if value.lstrip().startswith("{") else value
 
 
-FORMATtemplate_kwargs_option = click.option(
+template_kwargs_option = click.option(
     "--chat-template-kwargs", type=json_or_file, metavar="FILE|JSON", help="The template's arguments."
 )
-_OPTIONS = (
+FORMAT_OPTIONS = (
     click.option("--reasoning-parser", metavar="NAME", help="The format of reasoning: a name or a .grammar file."),
     click.option("--tool-call-parser", metavar="NAME", help="The format of tool calls: a name or a .grammar file."),
     click.option("--grammar", metavar="FILE|NAME", help="One grammar for both reasoning and tool calls."),
 )
-TURNtemplate_kwargs_option = click.option(
-    "--chat-template-kwargs", type=json_or_file, metavar="FILE|JSON", help="The template's arguments."
-)
-_OPTIONS = (
+TURN_OPTIONS = (
     template_kwargs_option,
     click.option(
         "--whitespace", type=click.Choice(["trim", "keep"]), default="trim", help="Trim layout at markers, or keep it."
     ),
-)
-template_kwargs_option = click.option(
-    "--chat-template-kwargs", type=json_or_file, metavar="FILE|JSON", help="The template's arguments."
 )
 _OPTIONS = (
     *FORMAT_OPTIONS,

@@ -83,7 +83,9 @@ def _trials(seen: Observed, turn: TurnOutline) -> Iterator[_Trial]:
     """Each candidate that loads. Only where none does are the calls, or else the blocks of text, left out."""
     candidates = list(call_candidates(seen, turn))
     plain = TurnOutline(turn.header, turn.end)
-    choices = [[(turn, calls) for calls in candidates], [(plain, calls) for calls in candidates], [(turn, _NO_CALLS)]]
+    choices = [[(outline, calls) for calls in candidates] for outline in (turn, plain)]
+    if turn.thought.opener or turn.answer.closer:
+        choices.append([(turn, _NO_CALLS)])
     for choice in choices:
         texts = dict.fromkeys(tuple(_lines(seen, outline, calls)) for outline, calls in choice)
         trials = filter(None, (_trial(seen, list(lines)) for lines in texts))

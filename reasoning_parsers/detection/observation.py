@@ -43,7 +43,6 @@ _FOLLOW_UP = "And tomorrow?"
 _LONGEST_TURN = 2_000
 _MOST_UNDEFINED = 3  # each costs a run of the sandbox
 _UNDEFINED = re.compile(r"UndefinedError: '(\w+)' is undefined")
-# The sandbox lets no template change a list or a dict, and raises where such a statement is reached.
 _CHANGE = re.compile(r"(\{%[-+]?\s*set\s+\w+\s*=\s*)[\w.]{1,80}\.(?:append|extend|update)\([^%]{0,400}?\)(?=\s*-?%\})")
 
 _Chat = list[dict[str, Any]]
@@ -136,12 +135,14 @@ def observe(template: Template, hints: Hints) -> Observed:
         raise TemplateError("the chat template does not write the user's message")
 
     probes = _probes(renderings)
-    prompts = (default._replace(setting=n) for n in range(len(renderings.settings) - 1))
+    prompts = [default._replace(setting=n) for n in range(len(renderings.settings) - 1)]
+    either = (prompt._replace(with_tools=with_tools) for prompt in prompts for with_tools in (True, False))
     histories = {closer: renderings.text(default._replace(chat=closer)) for closer in hints.openers}
     trailer = _trailer(renderings, default)
     return Observed(
         probes=list(probes.values()),
         prompts=[(renderings.settings[p.setting], renderings.text(p)) for p in prompts if not renderings.error(p)],
+        instructions=list(dict.fromkeys(map(renderings.text, either))),
         dropped={
             closer: tail(text.partition(ANSWER)[0])
             for closer, text in histories.items()
@@ -154,14 +155,17 @@ def observe(template: Template, hints: Hints) -> Observed:
     )
 
 
+def without_changes(template: str) -> str:
+    """Less each statement such as `{% set _ = ids.append(id) %}`, at which the sandbox would raise."""
+    return _CHANGE.sub(r"\1none", template)
+
+
 def _render(template: Template, hints: Hints) -> tuple[_Renderings, list[str]]:
     """The renderings, and what had to be changed to get them. The sandbox allows no more for that."""
-    text, changes = _CHANGE.subn(r"\1none", template.text[: sandbox.CHARACTERS + 1])
-    remarks = ["statements that change a list were left out, since the sandbox forbids them"] if changes else []
-    if len(template.text) <= sandbox.CHARACTERS:
+    remarks = []
+    if len(template.text) <= sandbox.CHARACTERS and (text := without_changes(template.text)) != template.text:
         template = template._replace(text=text)
-    heeded = [(key, value) for key, value in hints.settings if re.search(rf"\b{re.escape(key)}\b", text)]
-    hints = Hints(heeded, hints.openers)
+        remarks.append("statements that change a list were left out, since the sandbox forbids them")
     renderings = _Renderings(template, hints)
     for _ in range(_MOST_UNDEFINED):
         undefined = _UNDEFINED.fullmatch(renderings.error(renderings.default))
@@ -273,6 +277,7 @@ def _hides_text(probes: dict[str, Probe], end: str) -> bool:
     output = probes[TEXT_AND_CALL].output
     if REASONED_CALL in probes and output.replace(ANSWER, REASONING) == probes[REASONED_CALL].output:
         return True
-    after = output.partition(ANSWER)[2].lstrip()
-    is_before_call = WEATHER.name in after
-    return is_before_call and (is_bare(after) or bool(end and after.startswith(end)))
+    before, _, after = output.partition(ANSWER)
+    if WEATHER.name in before:
+        return bool(end) and end in before
+    return is_bare(after) or (bool(end) and after.lstrip().startswith(end))

@@ -43,7 +43,7 @@ class _Reading(NamedTuple):
     @property
     def has_exact_layout(self) -> bool:
         with contextlib.suppress(InvalidRequestError):
-            return self.parser.render(self.message).strip() in self.output
+            return self.output.lstrip().startswith(self.parser.render(self.message).strip())
         return False
 
 
@@ -53,7 +53,9 @@ def detect_from_outputs(samples: Sequence[Sample]) -> Detection:
     tool = tools[0].grammar if tools else None
     thoughts = ranked(_reasoning_fit(samples, grammar, tool) for grammar in candidates() if grammar.reasoning_names)
     why_none = "no grammar finds any in these outputs"
-    return detection_of(thoughts, tools, (reason("reasoning", thoughts, why_none), reason("tool calls", tools, why_none)))
+    return detection_of(
+        thoughts, tools, (reason("reasoning", thoughts, why_none), reason("tool calls", tools, why_none))
+    )
 
 
 def readers_of_call(sample: Sample, other_than: Format) -> list[str]:

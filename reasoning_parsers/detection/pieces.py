@@ -8,9 +8,7 @@ HOLES = "\ue000-\ue00f"  # the private-use characters that stand for data in a d
 _SYMBOL = rf"[^\w\s\x00-\x7f{HOLES}]"
 _IN_ANGLES = rf"[^<>\n{HOLES}]{{1,60}}"
 _IN_BRACKETS = r"[/|]?[^\W\d][\w /|:-]{0,40}"
-_TAG = (
-    rf"<<{_IN_ANGLES}>>|<{_IN_ANGLES}>|\[\[{_IN_BRACKETS}\]\]|\[{_IN_BRACKETS}\]|{_SYMBOL}/?\w[\w ]{{0,40}}{_SYMBOL}"
-)
+_TAG = rf"<<{_IN_ANGLES}>>|<{_IN_ANGLES}>|\[\[{_IN_BRACKETS}\]\]|\[{_IN_BRACKETS}\]|{_SYMBOL}/?\w[\w ]{{0,40}}{_SYMBOL}"
 TAG = re.compile(_TAG)
 _PIECE = re.compile(rf"{_TAG}|\w+|([`@#%*~=:-])\1+|.", re.DOTALL)
 # Some formats spell one marker as a word between two tokens.

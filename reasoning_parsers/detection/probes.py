@@ -178,6 +178,7 @@ class Observed:
 
     probes: list[Probe]
     prompts: list[tuple[dict[str, Any], str]]  # the generation prompt under each setting, the default first
+    instructions: list[str]  # the same, and also with no tools, since some templates teach one thing at a time
     # The closers by which the template takes reasoning out of earlier turns, with what then precedes the answer.
     dropped: dict[str, str]
     unwritten: dict[str, str]  # the title of each message that is not a probe, with the template's error, if any

@@ -13,7 +13,7 @@ import functools
 import itertools
 import threading
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from .. import registry
@@ -143,8 +143,12 @@ def detection_of(thoughts: list[Fit], tools: list[Fit], reasons: tuple[str, ...]
 
 def ranked(fits: Iterator[Fit | None]) -> list[Fit]:
     """The best first. Where the evidence is even, the grammar that most names stand for is the likeliest."""
-    found = sorted(filter(None, fits), key=lambda fit: -len(fit.grammar.reasoning_names + fit.grammar.tool_names))
+    found = sorted(filter(None, fits), key=lambda fit: _name_counts(fit.grammar), reverse=True)
     return sorted(found, key=lambda fit: fit.score, reverse=True)
+
+
+def _name_counts(grammar: Grammar) -> list[int]:
+    return sorted((len(grammar.reasoning_names), len(grammar.tool_names)), reverse=True)
 
 
 def _best_and_runners_up(fits: list[Fit]) -> tuple[str | None, tuple[str, ...]]:
@@ -207,18 +211,28 @@ def _tool_fit(seen: Observed, grammar: Grammar) -> Fit | None:
     probes = _call_probes(seen)
     if not probes or not may_occur(format_of(grammar, {}).canonical.calls, "".join(p.output for p in probes)):
         return None
-    pair, unread = Pair(None, grammar), 0
-    for probe in probes:
-        leftovers = (_leftover(seen, variant, pair) for variant in (probe, probe.without_end_token()))
-        leftover = next((text for text in leftovers if text is not None), None)
-        if leftover is None:
-            return None
-        unread += len(leftover)
+    # Some formats have markers in common between calls and text, so that the calls need their own reasoning half.
+    for pair in dict.fromkeys((Pair(None, grammar), Pair.of_available_halves(grammar, grammar))):
+        if (unread := _unread(seen, probes, pair)) is not None:
+            break
+    else:
+        return None
     header, end, exact = _layout_evidence(seen, pair, grammar, probes)
     evidence = [f"reads the calls of all {len(probes)} probes"]
     evidence += true_claims((header, "knows the header"), (end, "knows the end token"), (exact, "has the exact layout"))
     name = grammar.tool_names[0] if grammar.tool_names else grammar.name
-    return Fit((header, end, -unread, exact), name, grammar, evidence)
+    return Fit((header, end, exact, -unread), name, grammar, evidence)
+
+
+def _unread(seen: Observed, probes: list[Probe], pair: Pair) -> int | None:
+    """How many characters of markup the pair leaves in the content, or None if it misreads a probe."""
+    unread = 0
+    for probe in probes:
+        leftovers = (_leftover(seen, variant, pair) for variant in (probe, probe.without_end_token()))
+        if (leftover := next((text for text in leftovers if text is not None), None)) is None:
+            return None
+        unread += len(leftover)
+    return unread
 
 
 def _leftover(seen: Observed, probe: Probe, pair: Pair) -> str | None:
@@ -266,8 +280,15 @@ def _reasoning_fits(seen: Observed, grammars: list[Grammar], tool: Grammar | Non
 
 
 def _reads_all(seen: Observed, pair: Pair) -> bool:
-    probes = (probe for probe in seen.probes if pair.tool or not probe.message.tool_calls)
+    probes = [probe for probe in seen.probes if pair.tool or not probe.message.tool_calls]
+    if any(probe.message.reasoning for probe in probes) and _expects_reasoning(seen, pair):
+        probes = [probe if probe.message.reasoning else replace(probe, continues=False) for probe in probes]
     return not (any(_misreads(probe, pair) for probe in probes) or any(seen.prompts_with_content(pair)))
+
+
+def _expects_reasoning(seen: Observed, pair: Pair) -> bool:
+    """Whether the model's own grammar says that it always reasons. A turn that does not is then only history."""
+    return pair.tool in (None, pair.reasoning) and _knows_header(seen, pair.format({})) and pair.format({}).start.inside
 
 
 def _scored(seen: Observed, pair: Pair, evidence: list[str]) -> Fit:
@@ -323,7 +344,7 @@ def _is_taught(seen: Observed, format: Format) -> bool:
     return any(
         search(block.opener, prompt) and search(block.closer, prompt) and search(format.header, tail(prompt), AT_END)
         for block in format.thoughts
-        for _, prompt in seen.prompts
+        for prompt in seen.instructions
     )
 
 

@@ -13,7 +13,7 @@ from pathlib import PurePath
 from typing import Any
 
 from ..constraints.spec import Spec
-from ..detection.probes import Template
+from ..detection.template import Template
 from ..errors import InvalidRequestError
 from ..grammar.format import Format
 from ..grammar.literals import all_literals

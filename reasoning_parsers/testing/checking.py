@@ -111,7 +111,7 @@ def against_template(pair: Pair, template: Template, tokenizer: Any = None) -> I
     yield _judged("template: where a turn starts", [*_header_faults(seen, pair), *_start_faults(seen, pair)])
     if not any(probe.message.reasoning for probe in seen.probes):
         tokens = Vocabulary.of(tokenizer).added.values() if tokenizer else ()
-        yield from _against_source(pair, "\n".join([template.text, *(prompt for _, prompt in seen.prompts)]), tokens)
+        yield from _against_source(pair, "\n".join([template.text, *seen.instructions]), tokens)
 
 
 def _against_probes(seen: Observed, pair: Pair, template: Template) -> Iterator[Finding]:

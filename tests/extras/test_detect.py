@@ -7,12 +7,14 @@ import sys
 from pathlib import Path
 from types import SimpleNamespace
 
+import gguf
 import pytest
 from otter import BLOCKS, FAULTS, GRAMMAR, TEMPLATE, run, saved, seeded
+from template_kit import RenderedHere
 from transformers import AutoTokenizer
 
 from reasoning_parsers import InvalidRequestError, Parser, ParserManager, detect
-from reasoning_parsers.detection import probes, sandbox
+from reasoning_parsers.detection import sandbox
 
 SMOL = "HuggingFaceTB/SmolLM3-3B"
 OUTPUT = '<think>R</think><tool_call>{"name": "f", "arguments": {}}</tool_call>'
@@ -43,6 +45,17 @@ def names(source):
     return found.reasoning_parser, found.tool_parser
 
 
+@pytest.fixture(autouse=True)
+def quick(request, monkeypatch):
+    if "in_the_sandbox" not in request.fixturenames:
+        monkeypatch.setattr(sandbox, "render_all", RenderedHere)
+
+
+@pytest.fixture
+def in_the_sandbox():
+    """A test that takes this renders its templates in a process with limits, as users do."""
+
+
 @pytest.fixture(scope="module")
 def smol():
     return AutoTokenizer.from_pretrained(SMOL)
@@ -66,7 +79,77 @@ def test_the_names_follow_what_the_template_does(template, expected):
     assert names(template) == expected
 
 
-def test_real_tokenizers(smol):
+def pythonic(value):
+    arguments = "{% for k, v in call.function.arguments.items() %}{{ k }}=" + value + "{{ ', ' if not loop.last }}"
+    calls = "{% for call in m.tool_calls %}{{ call.function.name }}(" + arguments + "{% endfor %})"
+    return (
+        "{% for m in messages %}<|header_start|>{{ m.role }}<|header_end|>{{ m.content }}{% if m.tool_calls %}["
+        + calls
+        + "{{ ', ' if not loop.last }}{% endfor %}]{% endif %}<|eot|>{% endfor %}"
+        "{{ '<|header_start|>assistant<|header_end|>' if add_generation_prompt }}"
+    )
+
+
+TAUGHT = 'Write functools[{"name": [its name], "arguments": [as JSON]}, ...] to call.'
+BARE_RECORDS = (
+    "{% for m in messages %}<|{{ m.role }}|>{{ m.content }}{% for call in m.tool_calls or [] %}{{ " + RECORD + " }}"
+    "{% endfor %}<|end|>{% endfor %}<|assistant|>"
+)
+BY_METADATA = (
+    "{% for m in messages %}<|{{ m.role }}|>{{ m.metadata }}{{ '\n' + m.content }}{% endfor %}"
+    "{{ '<|assistant|>' if add_generation_prompt }}"
+)
+KEEPS_A_LIST = "{%- set seen = [] %}{%- set _ = seen.append(messages[0]) -%}"
+
+
+@pytest.mark.parametrize(
+    ("template", "tool"),
+    [
+        (pythonic("{{ v }}"), "pythonic"),
+        (pythonic('"{{ v }}"'), "pythonic"),
+        (TAUGHT + BARE_RECORDS, "phi4_mini_json"),
+        (BY_METADATA, "glm4_0414"),
+        (KEEPS_A_LIST + chatml(HERMES), "hermes"),
+        ("{{ 'Today is ' + today }}" + chatml(HERMES), "hermes"),
+        (chatml(HERMES + " if loop.first else '<next>' + " + RECORD), None),
+    ],
+    ids=["no quotes", "all in quotes", "taught", "metadata", "a list", "a variable", "a second call that is unknown"],
+)
+def test_awkward_templates_get_a_name_that_passes_the_check_or_none(tmp_path, template, tool):
+    assert names(template) == (None, tool)
+    if tool:
+        run("check", tool, "--examples", 1, "--chat-template", saved(tmp_path / "a.jinja", template))
+
+
+def test_variables_reach_the_template(tmp_path):
+    template = chatml(f"{HERMES} if style == 'json' else " + "'<batch>' + " + HERMES)
+    assert (detect(template).tool_parser, detect(template, {"style": "json"}).tool_parser) == (None, "hermes")
+    flags = saved(tmp_path / "a.jinja", template), "--chat-template-kwargs", '{"style": "json"}'
+    assert run("detect", *flags).stdout == "--tool-call-parser hermes\n"
+    run("check", "hermes", "--examples", 1, "--chat-template", *flags)
+    assert "must be a JSON object" in run("detect", *flags[:2], "[1]", status=1).stderr
+
+
+def test_a_gguf_file_gives_its_template_and_its_end_token(tmp_path):
+    writer = gguf.GGUFWriter(path := tmp_path / "a.gguf", "llama")
+    with_tools = chatml(HERMES).replace("'<|im_end|>\n'", "eos_token")
+    writer.add_chat_template([{"name": "default", "template": chatml()}, {"name": "tool_use", "template": with_tools}])
+    writer.add_token_list(["a", "<|im_end|>"])
+    writer.add_eos_token_id(1)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.close()
+    assert names(path) == (None, "hermes")
+    assert 'end     = "<|im_end|>"' in run("detect", "--draft", path).stdout
+    assert "ok    template: a call" in run("check", "hermes", "--model", path, "--examples", 1).stdout
+    blob = path.rename(tmp_path / "sha256-0")
+    assert run("detect", blob).stdout == "--tool-call-parser hermes\n"
+    for data in (blob.read_bytes()[:90], b"", b"text"):
+        path.write_bytes(data)
+        assert "as a GGUF file" in run("detect", path, status=1).stderr
+
+
+def test_real_tokenizers(smol, in_the_sandbox):
     assert names(smol) == ("qwen3", "hermes")
     assert "the prompt teaches" in detect(smol).reasons[1]
     assert len(detect(smol).reasoning_runners_up) == 3
@@ -78,7 +161,7 @@ def test_real_tokenizers(smol):
 @pytest.mark.parametrize("slots", [("auto", "auto"), ("auto", "hermes"), ("qwen3", "auto")])
 def test_auto_in_either_slot_renders_nothing_twice(smol, slots, monkeypatch):
     detect(smol)
-    monkeypatch.setattr(probes, "render_all", lambda *_: pytest.fail("the result was not kept"))
+    monkeypatch.setattr(sandbox, "render_all", lambda *_: pytest.fail("the result was not kept"))
     message = ParserManager.get_parser(*slots)(smol).parse(OUTPUT)
     assert (message.reasoning, message.content, [call.name for call in message.tool_calls]) == ("R", "", ["f"])
 
@@ -96,7 +179,7 @@ def test_auto_leaves_out_a_half_that_is_not_detected():
     [
         ("{{ raise_exception('no') }}", "TemplateError: no"),
         ("{% if %}", "TemplateSyntaxError"),
-        ("{{ messages.append(1) }}", "SecurityError"),
+        ("{% set _ = messages.append(1) %}{{ messages.append(1) }}", "SecurityError"),
         ("{% macro f() %}{{ f() }}{% endmacro %}{{ f() }}", "RecursionError|too much time"),
         ("{% for a in range(99999) %}{% for b in range(99999) %}{% endfor %}{% endfor %}", "too much time"),
         ("{{ messages[0].content * 10**8 }}", "MemoryError"),
@@ -106,7 +189,7 @@ def test_auto_leaves_out_a_half_that_is_not_detected():
     ],
     ids=lambda value: value[:20],
 )
-def test_a_bad_template_gives_none_and_the_cause(template, cause):
+def test_a_bad_template_gives_none_and_the_cause(template, cause, in_the_sandbox):
     assert names(template) == (None, None)
     assert re.search(cause, detect(template).reasons[0])
 
@@ -140,8 +223,29 @@ def test_the_template_catches_faults_of_the_prompt(tmp_path):
     assert '"enable_thinking": false} a turn starts outside' in check(tmp_path, "use qwen3_thinking", switched)
 
 
+CUTS_HISTORY = chatml(HERMES).replace("m.content", "m.content.split('</think>')[-1]")
+
+
+@pytest.mark.parametrize(
+    ("markers", "template", "line"),
+    [
+        (
+            ("<think>", "</thnik>"),
+            chatml(HERMES, opening="'<think>'") + "{# </think> #}",
+            "FAIL  template: the marker '</thnik>'",
+        ),
+        (("<mull>", "</mull>"), CUTS_HISTORY, "it has '</think>', which the grammar lacks"),
+        (("<mull>", "</mull>"), chatml(HERMES), "warn  template: the marker '<mull>' is nowhere in it"),
+        (("<think>", "</think>"), CUTS_HISTORY, "warn  template: the marker '<think>' is nowhere in it"),
+    ],
+)
+def test_markers_of_reasoning_that_no_turn_shows_are_looked_for(tmp_path, markers, template, line):
+    grammar = 'use hermes\nthought = "{}" REASONING "{}"'.format(*markers)
+    assert line in check(tmp_path, grammar, template, status=int("warn" not in line))
+
+
 def test_the_right_grammar_passes_on_a_template_as_it_is_saved(tmp_path):
-    assert check(tmp_path, GRAMMAR, "\ufeff" + TEMPLATE.replace("\n", "\r\n"), 0).count("ok    template") == 7
+    assert check(tmp_path, GRAMMAR, "\ufeff" + TEMPLATE.replace("\n", "\r\n"), 0).count("ok    template") == 9
 
 
 def test_markers_are_held_against_the_tokens(tmp_path):
@@ -176,4 +280,4 @@ def test_the_commands_of_the_page_print_what_it_shows(tmp_path):
             assert re.fullmatch("(?s:.*)".join(map(re.escape, shown.strip().split("...\n"))), done.stdout.strip()), done
             assert done.returncode == ("Error:" in shown)
             commands += 1
-    assert commands == 5
+    assert commands == 6

@@ -1,35 +1,42 @@
 """Detects the parser names of published chat templates from their text alone, and runs their cases with those names."""
 
-import subprocess
-import sys
-import tarfile
-import zipfile
-from pathlib import PurePosixPath
-
 import pytest
 from conformance.runner import load_cases, message_faults, new_parser
+from otter import run, saved
+from template_kit import RenderedHere, published_templates
 
 from reasoning_parsers import detect
+from reasoning_parsers.detection import sandbox
 
-TRL, LLAMA_CPP = "1.20.0", "0.3.38"
-LEAST_CASES, LEAST_SHARE = 588, 0.95
+LEAST_CASES = 588
 
 
 @pytest.fixture(scope="module")
 def templates(pytestconfig):
-    """The chat templates of two packages, by file name. They are others' work, so they stay out of the repository."""
-    folder = pytestconfig.cache.mkdir("chat-templates")
-    wheel, source = folder / f"trl-{TRL}-py3-none-any.whl", folder / f"llama_cpp_python-{LLAMA_CPP}.tar.gz"
-    if not (wheel.exists() and source.exists()):
-        download = [sys.executable, "-m", "pip", "download", "--quiet", "--no-deps", "--no-binary=llama-cpp-python"]
-        subprocess.run([*download, "--dest", folder, f"trl=={TRL}", f"llama-cpp-python=={LLAMA_CPP}"], check=True)
-    with zipfile.ZipFile(wheel) as archive:
-        files = {name: archive.read(name) for name in archive.namelist() if name.endswith(".jinja")}
-    with tarfile.open(source) as archive:
-        for member in archive:
-            if PurePosixPath(member.name).match("models/templates/*.jinja"):
-                files[member.name] = archive.extractfile(member).read()
-    return {PurePosixPath(name).name: data.decode("utf-8-sig") for name, data in files.items()}
+    return published_templates(pytestconfig.cache.mkdir("chat-templates"))
+
+
+@pytest.fixture(autouse=True)
+def quick(monkeypatch):
+    monkeypatch.setattr(sandbox, "render_all", RenderedHere)
+
+
+@pytest.mark.parametrize(
+    ("file", "reasoning", "tool"),
+    [
+        ("NVIDIA-Nemotron-Nano-v2", "nemotron_nano_v2", "nemotron_nano_v2"),
+        ("Apriel-1.6-15b-Thinker-fixed", "apriel16", "apriel16"),
+        ("CohereForAI-c4ai-command-r-plus-tool_use", None, "command_r"),
+        ("fireworks-ai-llama-3-firefunction-v2", None, "firefunction_v2"),
+        ("Kimi-K2-Instruct", None, "kimi_k2"),
+    ],
+)
+def test_where_history_is_unlike_the_prompt_the_right_name_is_found_and_passes(
+    templates, tmp_path, file, reasoning, tool
+):
+    text = templates[f"{file}.jinja"]
+    assert (detect(text).reasoning_parser, detect(text).tool_parser) == (reasoning, tool)
+    run("check", tool, "--examples", 1, "--chat-template", saved(tmp_path / "a.jinja", text))
 
 
 def test_the_detected_names_pass_the_cases(templates):
@@ -44,4 +51,4 @@ def test_the_detected_names_pass_the_cases(templates):
     passed = len(cases) - len(failed)
     print(*failed, f"{passed} of {len(cases)} cases pass, from {len(detections)} templates", sep="\n")
     assert len(cases) >= LEAST_CASES
-    assert passed >= LEAST_SHARE * len(cases)
+    assert not failed
