@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import os
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from ..selection import resolve
 from .options import is_gguf, load_template, load_tokenizer, plugin_options, template_kwargs_option
 from .writing import one_line, write_line
+
+if TYPE_CHECKING:
+    from ..detection.template import Template
 
 
 @click.command()
@@ -33,7 +36,6 @@ def check(
 
     GRAMMAR is a .grammar file or a parser's name.
     """
-    from ..detection.template import Template
     from ..testing import checking
 
     if model and is_gguf(model):
@@ -41,11 +43,7 @@ def check(
     tokenizer = load_tokenizer(model) if model else None
     is_file = os.path.isfile(grammar)
     pair = resolve(Path(grammar) if is_file else grammar, tokenizer)
-    template = Template.of(tokenizer or "")
-    if chat_template:
-        saved = load_template(chat_template)
-        template = template._replace(text=saved.text) if tokenizer else saved
-    template = template.given(chat_template_kwargs)
+    template = _template(tokenizer, chat_template).given(chat_template_kwargs)
     if corpus is None and is_file and (beside := Path(grammar).with_suffix(".corpus")).exists():
         corpus = str(beside)
     sections = [
@@ -62,3 +60,13 @@ def check(
         write_line("\n".join(map(one_line, lines)))
     if failed:
         raise click.ClickException(f"{failed} {'check' if failed == 1 else 'checks'} failed.")
+
+
+def _template(tokenizer: Any, path: str | None) -> Template:
+    """The file's template with the tokenizer's tokens, or whichever of the two is given."""
+    from ..detection.template import Template
+
+    if not path:
+        return Template.of(tokenizer or "")
+    saved = load_template(path)
+    return Template.of(tokenizer)._replace(text=saved.text) if tokenizer else saved

@@ -43,7 +43,7 @@ class CallRules(NamedTuple):
     end: str  # a token that ends a turn of calls, and no answer
 
 
-class _Loop(NamedTuple):
+class _LoopCut(NamedTuple):
     lead: str
     opener: str
     closer: str
@@ -141,7 +141,7 @@ def _record(members: dict[str, object], text: str, call: ToolCall, index: int) -
 # Loops
 
 
-def _loops(before: str, between: str, after: str) -> Iterator[_Loop]:
+def _loops(before: str, between: str, after: str) -> Iterator[_LoopCut]:
     """The ways to cut a loop: with the longest opener, with the longest closer, and with a separator alone."""
     opener = shared_end(before, between).lstrip()
     closer = shared_start(between.removesuffix(opener), after)
@@ -153,7 +153,7 @@ def _loops(before: str, between: str, after: str) -> Iterator[_Loop]:
     cuts = [(opener, closer), (shared_end(before, between.removeprefix(longest_closer)), longest_closer), ("", "")]
     for opener, closer in dict.fromkeys(cuts):
         separator = between[len(closer) : len(between) - len(opener)]
-        yield _Loop(before.removesuffix(opener), opener, closer, separator, after.removeprefix(closer))
+        yield _LoopCut(before.removesuffix(opener), opener, closer, separator, after.removeprefix(closer))
 
 
 def _literals(text: str) -> str:
@@ -202,7 +202,7 @@ def _with_arguments(skeletons: _Skeletons, seen: Observed) -> Iterator[tuple[str
 
 
 def _argument_rules(
-    loop: _Loop, to_string: str, to_number: str, notation: str, seen: Observed
+    loop: _LoopCut, to_string: str, to_number: str, notation: str, seen: Observed
 ) -> tuple[dict[str, str], list[str]]:
     rules = {"arguments": f"(arg / {quoted(loop.separator)})?" if loop.separator else "arg*"}
     settings = []
@@ -216,7 +216,7 @@ def _argument_rules(
     return rules, settings
 
 
-def _item_tag(loop: _Loop, to_value: str, seen: Observed) -> str:
+def _item_tag(loop: _LoopCut, to_value: str, seen: Observed) -> str:
     """The tag of a list's members, where these are written as arguments are."""
     probe, member = seen.probe(LIST_CALL), json.loads(NOTE.arguments)["tags"][0]
     if not probe or _KEY not in loop.closer:
@@ -276,7 +276,7 @@ def _needs_anchor(opener: str, body: str) -> bool:
     return not opener.strip(' \n[{("') and not body.startswith("LABEL")
 
 
-def _wrapped(loop: _Loop, header: str, body: str) -> dict[str, str]:
+def _wrapped(loop: _LoopCut, header: str, body: str) -> dict[str, str]:
     call = _joined(_items(loop.opener), body, _items(loop.closer))
     separator, is_wrapped = loop.separator, bool((loop.lead + loop.trail).strip())
     anchor = "^" if _needs_anchor(loop.lead + loop.opener, body) and not header else ""

@@ -30,7 +30,7 @@ class Sample(NamedTuple):
     request: Mapping[str, Any]
 
 
-class _Reading(NamedTuple):
+class _ParsedSample(NamedTuple):
     output: str
     parser: Parser
     message: Message
@@ -67,9 +67,9 @@ def _tool_fits(samples: Sequence[Sample]) -> list[Fit]:
     return ranked(_tool_fit(samples, grammar) for grammar in candidates() if grammar.tool_names)
 
 
-def _read(samples: Sequence[Sample], pair: Pair) -> list[_Reading]:
+def _read(samples: Sequence[Sample], pair: Pair) -> list[_ParsedSample]:
     parsers = ((sample.output, Parser(pair, **sample.request)) for sample in samples)
-    return [_Reading(output, parser, parser.parse(output)) for output, parser in parsers]
+    return [_ParsedSample(output, parser, parser.parse(output)) for output, parser in parsers]
 
 
 def _tool_fit(samples: Sequence[Sample], grammar: Grammar) -> Fit | None:
@@ -103,7 +103,7 @@ def _reasoning_fit(samples: Sequence[Sample], grammar: Grammar, tool: Grammar | 
     return Fit(score, grammar.reasoning_names[0], grammar, [f"splits {_share(split, readings)}", *evidence])
 
 
-def _weighed(readings: list[_Reading], found: list[_Reading]) -> tuple[tuple[int, ...], list[str]]:
+def _weighed(readings: list[_ParsedSample], found: list[_ParsedSample]) -> tuple[tuple[int, ...], list[str]]:
     messages = [reading.message for reading in readings]
     calls = sum(call.complete for message in messages for call in message.tool_calls)
     problems = sum(bool(message.problems) for message in messages)
@@ -113,5 +113,5 @@ def _weighed(readings: list[_Reading], found: list[_Reading]) -> tuple[tuple[int
     return (len(found), calls, -problems, -text, exact), evidence
 
 
-def _share(some: list[_Reading], readings: list[_Reading]) -> str:
+def _share(some: list[_ParsedSample], readings: list[_ParsedSample]) -> str:
     return f"{len(some)} of {len(readings)} outputs"

@@ -55,7 +55,6 @@ FORMATS = {
     "keys as tags": template(f"<fn {NAME}>" + each(f"<{{{{ key }}}}>{VALUE}</{{{{ key }}}}>") + "</fn>"),
     "types": template(f"<fn {NAME}>" + each(f'<p k="{{{{ key }}}}" t="{TYPE}">{VALUE}</p>') + "</fn>"),
     "values as JSON": template(f"<fn>{NAME}" + each(f"<k>{{{{ key }}}}<v>{JSON}</v>") + "</fn>", ("<all>", "</all>")),
-    "attributes": template(f"<call {NAME}" + each(f" {{{{ key }}}}={JSON}") + " />"),
     "Python": template(f"{NAME}(" + each(f"{{{{ key }}}}={JSON}", ", ") + ")", ("<py>\n", "\n</py>"), "\n"),
     "semicolons": template(f"@@{NAME}(" + each(f"{{{{ key }}}}: {JSON}", "; ") + ")"),
     "a sign between all": template(f"<go>{NAME}" + each(f"<|>{{{{ key }}}}<:>{VALUE}") + "</go>"),
@@ -110,7 +109,12 @@ def test_comments_say_what_was_not_seen(tmp_path):
     assert "it shows no reasoning and no call" in drafted(tmp_path, text, status=1).stderr
 
 
-def test_calls_that_no_grammar_can_state_fail_the_command(tmp_path):
-    result = drafted(tmp_path, template(f"<do>{ARGS}<by>{NAME}</do>"), status=1)
+@pytest.mark.parametrize(
+    "call",
+    [f"<do>{ARGS}<by>{NAME}</do>", f"<call {NAME}" + each(f" {{{{ key }}}}={JSON}") + " />"],
+    ids=["the name last", "only a space before a key"],
+)
+def test_calls_that_no_grammar_can_state_fail_the_command(tmp_path, call):
+    result = drafted(tmp_path, template(call), status=1)
     assert "# Misread: a call;" in result.stdout
     assert "the draft misreads a call" in result.stderr
