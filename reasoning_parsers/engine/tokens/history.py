@@ -116,7 +116,7 @@ class History:
         stream = self._stream
         stream.step(self._text)
         if stream.fields.state.reasoning:
-            return not stream.in_reasoning or _held_call_ends_reasoning(stream)
+            return not stream.in_reasoning or _held_call_ends_reasoning(stream) or _withholds_closer(stream)
         return (
             stream.fields.reasoning_is_over
             or stream.fields.content.visible
@@ -199,17 +199,21 @@ def _begins_with(token_ids: Sequence[int], prefix: Sequence[object]) -> bool:
 
 
 def _held_call_ends_reasoning(stream: Stream) -> bool:
-    """A call that may yet prove a draft counts for now, as it does for the live gate: where `&calls` announces it.
-
-    Any other ends nothing until the closer comes, which ends reasoning whatever the call turns out to be.
-    """
-    machine, held, checkpoint = stream.machine, stream.held, stream.buffer.checkpoint
-    if not (held and checkpoint):
+    """A call that may yet prove a draft counts for now, as it does for the live gate: where `&calls` announces it."""
+    machine, held = stream.machine, stream.held
+    if not (held and held.probe.has_call):
         return False
     blocks = [block for block, state in machine.thoughts.items() if state is stream.fields.state]
-    if held.probe.has_call and any(block_ends(machine.format, block).call is CallEffect.ENDS for block in blocks):
-        return True
-    return bool(machine.searches.reasoning_closer.search("".join(checkpoint.consumed + stream.buffer.withheld)))
+    return any(block_ends(machine.format, block).call is CallEffect.ENDS for block in blocks)
+
+
+def _withholds_closer(stream: Stream) -> bool:
+    """A closer waits behind what may be a call, or a slip in one. It ends reasoning whatever that turns out to be."""
+    machine, buffer = stream.machine, stream.buffer
+    if not (stream.held or machine.has_drafts):
+        return False
+    consumed = buffer.checkpoint.consumed if buffer.checkpoint else []
+    return bool(machine.searches.reasoning_closer.search("".join(consumed + buffer.withheld)))
 
 
 def _may_open_reasoning(stream: Stream) -> bool:
