@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
 from ..constraints.spec import Spec
-from ..detection.probes import Template
+from ..detection.template import Template
 from ..parser import Parser
 from .request import SAMPLING
 from .upstream import Upstream, UpstreamError
