@@ -6,7 +6,6 @@ import shutil
 import tarfile
 import tempfile
 import zipfile
-from glob import glob
 from pathlib import Path
 
 import nox
@@ -21,6 +20,8 @@ PEERS = Path(".nox/peers/bin").absolute()
 COVERAGE = Path(".nox/coverage-data").absolute()
 # Without it, installing xgrammar brings the newest torch. This is the one that benchmarks/install-peers installs.
 TORCH = "torch==2.13.0"
+# Those of tests/extras that exercise the back ends and the server's libraries.
+FLOOR_TESTS = "gate_backends", "gate_manager", "constraint_schemas", "serve_faults"
 LLAMA = Path(".nox/llama").absolute()
 LLAMA_BUILD = "llama.cpp=9222=cpu*"
 # conda-forge's package lacks llama.cpp's converter, and this source archive holds it.
@@ -74,6 +75,13 @@ def tests(session: nox.Session) -> None:
 
 
 @nox.session
+def sweeps(session: nox.Session) -> None:
+    """The tests that take minutes: the properties and the slips, over every family."""
+    session.install(".[test]", *groups("runner"))
+    run_pytest(session, "-m", "sweep", "--dist=worksteal")
+
+
+@nox.session
 def package(session: nox.Session) -> None:
     """A wheel built from the source archive holds every source file."""
     session.install("build")
@@ -106,8 +114,7 @@ def floors(session: nox.Session) -> None:
     oldest = [requirement.replace(">=", "==") for requirement in declared if ">=" in requirement]
     session.install(".[test,guidance,xgrammar,outlines,serve]", *oldest, TORCH, *groups("runner", "extras-tests"))
     run_pytest(session)
-    run_pytest(session, *glob("tests/extras/test_gate_*.py"), *glob("tests/extras/test_constraint_*.py"))
-    run_pytest(session, "tests/extras/test_serve_faults.py")
+    run_pytest(session, *(f"tests/extras/test_{name}.py" for name in FLOOR_TESTS))
 
 
 @nox.session(python=False, default=False)

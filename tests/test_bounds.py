@@ -119,6 +119,7 @@ def test_any_schema_types_a_value_without_raising(schema):
     assert read("qwen3_coder", CALLS["qwen3_coder"] % 1, tools=tools)[2:] == ([("f", '{"v": 1}', True)], [])
 
 
+@pytest.mark.sweep
 def test_threads_that_compile_and_run_at_once_get_the_serial_results():
     texts = {name: "<think>a</think>b\n" * (name != "pythonic") + CALLS[name] % "[1, 2]" for name in CALLS}
     want = {name: read(name, text) for name, text in texts.items()}
@@ -139,6 +140,7 @@ def test_threads_that_compile_and_run_at_once_get_the_serial_results():
         sys.setswitchinterval(interval)
 
 
+@pytest.mark.sweep
 def test_requests_with_ever_new_tools_and_kwargs_leave_nothing_behind():
     def serve(numbers):
         for n in numbers:
@@ -200,6 +202,7 @@ CALL = CALLS["qwen3_coder"] % 1
         ("</think>" + TAGS, CALL, "</parameter></function>"),
     ],
 )
+@pytest.mark.sweep
 def test_the_work_on_a_flood_grows_as_its_length_does(first, unit, last):
     def function_calls(count):
         text, parser, profile = first + unit * count + last, Parser("qwen3_5"), cProfile.Profile()

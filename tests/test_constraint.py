@@ -58,6 +58,7 @@ def test_the_families_are_found():
 
 
 @pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.sweep
 def test_every_tool_family_allows_a_valid_call_and_no_other(family):
     grammar, properties = FAMILIES[family], {"city": {"type": "string"}, "days": {"type": "integer"}}
     assert MODELS_PAGE["is_constrained"](grammar)
@@ -77,6 +78,7 @@ def test_every_tool_family_allows_a_valid_call_and_no_other(family):
 
 
 @pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.sweep
 def test_no_marker_that_a_raw_string_may_hold_reads_as_a_slip(family):
     format = format_of(FAMILIES[family], {})
     after_reasoning = written(block_ends(format, format.thoughts[0]).markers[0]) if format.start.inside else None

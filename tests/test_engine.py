@@ -22,6 +22,7 @@ def said(delta):
 
 
 @every_grammar
+@pytest.mark.sweep
 def test_the_fast_paths_give_the_deltas_of_the_slow_path(grammar):
     def agree(case):
         output, whitespace, size = case

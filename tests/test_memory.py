@@ -58,6 +58,7 @@ def test_ever_new_deltas_stay_within_the_budget(name, padding, monkeypatch):
     assert kept < LEARNED.limit
 
 
+@pytest.mark.sweep
 def test_ever_new_machines_stay_within_the_budget(monkeypatch):
     texts = {name: turn(name) for name in ("hermes", "glm47")}
     tokenizer = byte_level(["<tool_call>", "</tool_call>"])

@@ -81,21 +81,25 @@ def fields(message):
 
 
 @every_grammar
+@pytest.mark.sweep
 def test_well_formed_output_reads_back_as_its_message(grammar):
     check_well_formed(functools.partial(Parser, grammar), 0.1)
 
 
 @every_grammar
+@pytest.mark.sweep
 def test_truncated_output(grammar):
     check_any_request(functools.partial(Parser, grammar), testing.truncated(grammar), 0.08)
 
 
 @every_grammar
+@pytest.mark.sweep
 def test_damaged_output(grammar):
     check_any_request(functools.partial(Parser, grammar), testing.damaged(grammar), 0.14)
 
 
 @pytest.mark.parametrize(("reasoning", "tool"), sample_of_pairs(14), ids=lambda grammar: grammar and grammar.name)
+@pytest.mark.sweep
 def test_pairs(reasoning, tool):
     make = ParserManager.get_parser(reasoning, tool)
     check_well_formed(make, 0.06)
@@ -103,6 +107,7 @@ def test_pairs(reasoning, tool):
 
 
 @pytest.mark.parametrize("grammar", [g for g in GRAMMARS if calls_any_tool(g)], ids=lambda grammar: grammar.name)
+@pytest.mark.sweep
 def test_a_string_argument_streams_as_it_arrives(grammar):
     tools = [{"name": "f", "parameters": {"properties": {"s": {"type": "string"}}}}]
     parser = Parser(grammar, tools=tools)

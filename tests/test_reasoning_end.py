@@ -45,6 +45,7 @@ def field_of_next_word(grammar, tokenizer, ids, tools):
 
 @both_spellings
 @every_reasoner
+@pytest.mark.sweep
 def test_is_reasoning_end_agrees_with_extraction_at_every_prefix(grammar, added):
     tokenizer = with_markers(grammar) if added else PLAIN
     prompt = prompt_of(grammar, tokenizer)
@@ -75,6 +76,7 @@ def test_is_reasoning_end_agrees_with_extraction_at_every_prefix(grammar, added)
 
 @both_spellings
 @every_reasoner
+@pytest.mark.sweep
 def test_the_live_methods_name_the_step_at_which_extraction_ends_reasoning(grammar, added):
     tokenizer = with_markers(grammar) if added else PLAIN
     parser, prompt, format = Parser(grammar, tokenizer), prompt_of(grammar, tokenizer), format_of(grammar, {})
@@ -100,6 +102,7 @@ def test_the_live_methods_name_the_step_at_which_extraction_ends_reasoning(gramm
 
 @both_spellings
 @pytest.mark.parametrize("grammar", WITH_CLOSERS, ids=lambda grammar: grammar.name)
+@pytest.mark.sweep
 def test_a_call_that_cuts_reasoning_ends_it_at_its_opener(grammar, added):
     tokenizer = with_markers(grammar) if added else PLAIN
     parser, format = Parser(grammar, tokenizer), format_of(grammar, {})

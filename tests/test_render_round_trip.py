@@ -82,6 +82,7 @@ class Noise:
 
 
 @every_family
+@pytest.mark.sweep
 def test_what_is_accepted_reads_back_exactly(grammar):
     rng, accepted = random.Random(grammar.name), 0
     noise = Noise(grammar, rng)
@@ -118,6 +119,7 @@ def balanced_values(grammar):
 
 
 @every_tool_family
+@pytest.mark.sweep
 def test_a_value_whose_markup_is_balanced_is_accepted(grammar):
     rng, prefix = random.Random(0), Parser(grammar).parse("").content
     for value in balanced_values(grammar):

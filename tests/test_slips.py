@@ -27,10 +27,12 @@ def assert_meets_the_bar(turns, with_ids):
 
 
 @pytest.mark.parametrize("with_ids", [False, True], ids=["text", "ids"])
+@pytest.mark.sweep
 def test_every_slip_of_every_family(with_ids):
     assert_meets_the_bar([(family, "plain") for family in benchmark.families()], with_ids)
 
 
+@pytest.mark.sweep
 def test_other_tools_and_values():
     """Each family gets one of the other sets of calls."""
     turns = [(family, random.Random(family).choice(OTHER_TURNS)) for family in benchmark.families()]

@@ -73,6 +73,7 @@ def test_a_hand_written_parser_stops_with_its_tool_grammar_and_keeps_every_token
 
 
 @every_grammar
+@pytest.mark.sweep
 def test_a_server_that_heeds_them_loses_nothing(grammar):
     tokenizer = with_markers(grammar)
     parser = Parser(grammar, tokenizer)

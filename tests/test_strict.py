@@ -295,6 +295,7 @@ def test_a_call_that_tool_choice_demands(choice, output, expected):
     assert codes(judged(new_parser, output)) == expected
 
 
+@pytest.mark.sweep
 def test_no_turn_that_a_template_writes_has_a_problem():
     def problems(case):
         make = ParserManager.get_parser(case["reasoning_parser"], case["tool_parser"])
@@ -304,6 +305,7 @@ def test_no_turn_that_a_template_writes_has_a_problem():
     assert {case["id"]: found for case in load_cases("templates") if (found := problems(case))} == {}
 
 
+@pytest.mark.sweep
 def test_nearly_every_slip_has_a_problem():
     """The rest spell another form of their family, or drop or double an end token."""
     calls = benchmark.TURNS["plain"]
@@ -320,6 +322,7 @@ def test_nearly_every_slip_has_a_problem():
 
 
 @pytest.mark.parametrize("grammar", GRAMMARS, ids=lambda grammar: grammar.name)
+@pytest.mark.sweep
 def test_every_family_is_content_with_what_it_renders_and_keeps_its_fields(grammar):
     make = functools.partial(Parser, grammar)
     options = {"tools": TOOLS}

@@ -29,6 +29,7 @@ both_kinds = pytest.mark.parametrize("build", [byte_level, sentencepiece])
 
 
 @pytest.mark.parametrize("grammar", GRAMMARS, ids=lambda grammar: grammar.name)
+@pytest.mark.sweep
 def test_any_detokenizer_gives_the_result_of_the_text(grammar):
     tokenizer = with_markers(grammar)
 

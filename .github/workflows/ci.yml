@@ -22,7 +22,7 @@ jobs:
       matrix:
         include:
           - python: "3.10"
-            sessions: tests floors
+            sessions: tests sweeps floors
           - python: "3.x" # the newest release
             sessions: lint package docs tests
           - python: "3.11"

@@ -23,6 +23,7 @@ def test_ids_are_unique():
 
 
 @pytest.mark.parametrize("case", FROM_TEMPLATES, ids=case_id)
+@pytest.mark.sweep
 def test_the_expected_message_renders_and_reads_back(case):
     parser = new_parser(case)
     text = parser.render(case["expect"])
