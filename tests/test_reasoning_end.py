@@ -80,6 +80,8 @@ def test_is_reasoning_end_agrees_with_extraction_at_every_prefix(grammar, added)
 def test_the_live_methods_name_the_step_at_which_extraction_ends_reasoning(grammar, added):
     tokenizer = with_markers(grammar) if added else PLAIN
     parser, prompt, format = Parser(grammar, tokenizer), prompt_of(grammar, tokenizer), format_of(grammar, {})
+    if format.start.only_unprompted:  # the turn is rendered from inside, which a bare header would deny
+        prompt += encode(tokenizer, written(format.thoughts[0].opener))
     words = st.text("ab <>/.\n", max_size=12).map(lambda text: f"x{text}x")
     turns = [{"content": "It is so."}, {"tool_calls": [CALL]}][: 1 + len(calls_of(format))]
 
