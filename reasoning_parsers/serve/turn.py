@@ -234,6 +234,6 @@ class ServedTurn:
 def _arguments_constraint(schema: dict[str, Any]) -> Spec:
     try:
         parameters = Parameters(schema, for_xgrammar=False)
-    except ValueError:  # the call is still checked against the schema
-        return Spec.of("json_object", None)
-    return Spec("json", parameters.json(parameters.root).schema)
+        return Spec("json", parameters.json(parameters.root).schema)
+    except ValueError:  # the engine takes what it can of the schema as it stands
+        return Spec.of("json", {**schema, "type": "object"})

@@ -267,6 +267,14 @@ def test_what_llama_cpp_cannot_read_is_left_out_and_checked(upstream, server):
     assert not any("grammar" in body for body in upstream.bodies())
 
 
+def test_a_forced_call_keeps_what_can_be_enforced_of_its_schema(upstream, server):
+    schema = {"properties": {"city": {"type": "string", "pattern": "^(?=R)"}}, "required": ["city"]}
+    upstream.play("", OSLO)
+    turn = ask(server, tools=[tool("weather", schema)], tool_choice="required")
+    assert (turn.calls, turn.codes) == ([("weather", OSLO)], ["schema_violation"])
+    assert upstream.bodies()[1]["json_schema"]["properties"] == CITY["properties"]
+
+
 def test_a_tagged_call_is_opened_for_the_model(upstream):
     with in_thread(upstream.url, parsers=(None, "qwen3_coder")) as server:
         upstream.play(">\n<parameter=city>\nOslo\n</parameter>\n</function>\n</tool_call>")
