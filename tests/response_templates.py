@@ -155,8 +155,8 @@ CASES = {
             value_parser_by={"group": "raw", "parsers": {"no": {"name": "json"}}},
         ),
         "",
-        '<run f><arg n raw="yes">1</arg><arg s raw="no">2</arg></run>',
-        only(("f", {"n": "1", "s": 2})),
+        '<run f><arg x raw="yes">1</arg><arg y raw="no">2</arg></run>',
+        only(("f", {"x": "1", "y": 2})),
     ),
     "tags that say any type": (
         tagged(
@@ -165,8 +165,8 @@ CASES = {
             value_parser_by={"group": "type", "parsers": {"str": {"name": "text"}}},
         ),
         "",
-        "<run f><arg n:str>1</arg><arg s:strange>2</arg></run>",
-        only(("f", {"n": "1", "s": 2})),
+        "<run f><arg x:str>1</arg><arg y:strange>2</arg></run>",
+        only(("f", {"x": "1", "y": 2})),
     ),
     "a tag that the template never closes": (
         calls(tagged()["fields"]["tool_calls"], open_pattern=r"<run>\s*<fn=(?P<name>[^>]+)>"),

@@ -25,7 +25,7 @@ def test_each_kind_of_field_whole_and_streamed(title):
     for message in (parser.parse(text), parser.message):
         made = [(call.name, json.loads(call.arguments)) for call in message.tool_calls]
         assert (message.reasoning, message.content, made) == expected
-        assert not message.problems
+        assert [problem.code for problem in message.problems] == (["quoted_call"] if "<run" in expected[0] else [])
 
 
 def test_a_call_keeps_its_id():

@@ -3,6 +3,7 @@
 from types import SimpleNamespace
 
 import pytest
+from built_ins import calls_any_tool
 from test_properties import every_grammar
 from test_token_ids import QWEN
 from toy_tokenizers import byte_level, encode, essence, with_markers
@@ -79,8 +80,8 @@ def test_a_server_that_heeds_them_loses_nothing(grammar):
     parser = Parser(grammar, tokenizer)
     skipped = {token.content for token in added_tokens(tokenizer).values()} - set(parser.marker_tokens)
     call = {"name": "f", "arguments": {"a": "b"}}
-    message = {"tool_calls": [call]} if grammar.tool_names else {"content": Parser(grammar).parse("").content + "Yes."}
-    reader = Parser(grammar)
+    reader = Parser(grammar, tools=[{"name": "f"}])
+    message = {"tool_calls": [call]} if calls_any_tool(grammar) else {"content": reader.parse("").content + "Yes."}
     text = reader.render(message)
     whole = essence(reader.parse(text))
     for stop in parser.stop_strings:
