@@ -81,7 +81,7 @@ class _Rendering(NamedTuple):
 
 
 class _Renderings:
-    """The generation prompt under every setting, and the other chats under the first and the last."""
+    """The generation prompt under every setting, and the messages under the first and the last."""
 
     def __init__(self, template: Template, hints: Hints) -> None:
         # Some templates write reasoning only when it is switched on.
@@ -90,8 +90,9 @@ class _Renderings:
         self.settings = [template.variables | change for change in changes]
         self.outer_settings = (0, len(changes) - 1)
         chats, requests = _chats(hints.openers), {}
+        tried = {0: list(chats), len(changes) - 1: [chat for chat in chats if chat not in hints.openers]}
         for setting, with_tools in itertools.product(range(len(changes)), (True, False)):
-            for chat in chats if setting in self.outer_settings else [_PROMPT]:
+            for chat in tried.get(setting, [_PROMPT]):
                 requests[_Rendering(chat, setting, with_tools=with_tools)] = {
                     "bos_token": template.bos_token,
                     "eos_token": template.eos_token,

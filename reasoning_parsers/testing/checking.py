@@ -26,10 +26,11 @@ from ..engine.tokens.vocabulary import Vocabulary
 from ..errors import InvalidRequestError
 from ..grammar.expressions import Expr, Splice, Text, written
 from ..grammar.format import Format
-from ..grammar.literals import all_literals, is_punctuation
+from ..grammar.literals import all_literals, is_punctuation, opening_markers
 from ..grammar.pairs import Pair
 from ..parser import Parser, request_format
 
+_ONLY_OUTPUTS = "only real outputs can show that it is right: keep some in the corpus"
 _NEARLY_THE_SAME = 0.8  # by difflib's ratio, which is 0.86 for `<thnik>` and `<think>`
 
 
@@ -108,10 +109,15 @@ def against_template(pair: Pair, template: Template, tokenizer: Any = None) -> I
         return
     yield from (Finding("note", f"template: {remark}") for remark in seen.remarks)
     yield from _against_probes(seen, pair, template)
-    yield _judged("template: where a turn starts", [*_header_faults(seen, pair), *_start_faults(seen, pair)])
+    faults = [*_header_faults(seen, pair), *_start_faults(seen, pair), *_closer_faults(seen, pair)]
+    yield _judged("template: where a turn starts", faults)
+    # The markers that no probe has shown must at least stand somewhere in the template, or be tokens.
+    source = "\n".join([template.text, *seen.instructions])
+    tokens = Vocabulary.of(tokenizer).added.values() if tokenizer else ()
     if not any(probe.message.reasoning for probe in seen.probes):
-        tokens = Vocabulary.of(tokenizer).added.values() if tokenizer else ()
-        yield from _against_source(pair, "\n".join([template.text, *seen.instructions]), tokens)
+        yield from _reasoning_in_source(pair, source, tokens)
+    if pair.tool and not any(probe.message.tool_calls for probe in seen.probes):
+        yield from _calls_in_source(pair, source, tokens)
 
 
 def _against_probes(seen: Observed, pair: Pair, template: Template) -> Iterator[Finding]:
@@ -134,8 +140,7 @@ def _against_probes(seen: Observed, pair: Pair, template: Template) -> Iterator[
         yield Finding("FAIL", f"template: the prompt teaches another form of call, that of {other}")
 
 
-def _against_source(pair: Pair, source: str, tokens: Collection[str]) -> Iterator[Finding]:
-    """Where a template writes no reasoning, the markers must at least stand somewhere in it, or be tokens."""
+def _reasoning_in_source(pair: Pair, source: str, tokens: Collection[str]) -> Iterator[Finding]:
     format = pair.format({}).canonical
     if not format.thoughts:
         return
@@ -149,13 +154,32 @@ def _against_source(pair: Pair, source: str, tokens: Collection[str]) -> Iterato
     tags = [tag for tag in dict.fromkeys(TAG.findall(shown)) if not any(tag in literal for literal in own)]
     known = [closer for closer in Hints.of(candidates()).openers if closer in tags and closer in source]
     for marker in missing:
-        fault = f"template: the marker {marker!r} is nowhere in it" + (" or in the tokenizer" if tokens else "")
         # A model may write a marker that no template has. It is a mistake only if another stands in its place.
         near = difflib.get_close_matches(marker, tags, n=1, cutoff=_NEARLY_THE_SAME)
         if others := near or known:
-            yield Finding("FAIL", fault, [f"it has {others[0]!r}, which the grammar lacks"])
+            yield Finding("FAIL", _nowhere(marker, tokens), [f"it has {others[0]!r}, which the grammar lacks"])
         else:
-            yield Finding("warn", fault, ["only real outputs can show that it is right: keep some in the corpus"])
+            yield Finding("warn", _nowhere(marker, tokens), [_ONLY_OUTPUTS])
+
+
+def _calls_in_source(pair: Pair, source: str, tokens: Collection[str]) -> Iterator[Finding]:
+    calls = pair.format({}).canonical.calls
+    openers = sorted(opener for opener in (opening_markers(calls) if calls else ()) if not is_punctuation(opener))
+    if openers and not any(opener in text for opener in openers for text in (source, *tokens)):
+        yield Finding("warn", _nowhere(openers[0], tokens), [_ONLY_OUTPUTS])
+
+
+def _nowhere(marker: str, tokens: Collection[str]) -> str:
+    return f"template: the marker {marker!r} is nowhere in it" + (" or in the tokenizer" if tokens else "")
+
+
+def _closer_faults(seen: Observed, pair: Pair) -> Iterator[str]:
+    """A prompt that switches reasoning off writes an empty block, and so shows the closer."""
+    for end, kwargs in {end: kwargs for kwargs, end in reversed(seen.prompt_ends)}.items():
+        start = request_format(Parser(pair, prompt=end, chat_template_kwargs=kwargs)).start()
+        opener = search(start.thought.opener, start.prompt_tail or "") if start.thought else None
+        if opener and TAG.fullmatch(rest := opener.string[opener.end() :].strip()):
+            yield f"the prompt ends in {end!r}: {rest!r} follows the opener of reasoning, and is not its closer"
 
 
 def _header_faults(seen: Observed, pair: Pair) -> Iterator[str]:

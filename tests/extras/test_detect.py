@@ -244,6 +244,16 @@ def test_markers_of_reasoning_that_no_turn_shows_are_looked_for(tmp_path, marker
     assert line in check(tmp_path, grammar, template, status=int("warn" not in line))
 
 
+def test_an_empty_block_in_the_prompt_shows_the_closer(tmp_path):
+    template = chatml(HERMES, opening=SWITCHED + "''") + "{# </plan> #}"
+    output = check(tmp_path, 'use qwen3\nthought = "<think>" REASONING "</plan>"', template)
+    assert "'</think>' follows the opener of reasoning, and is not its closer" in output
+
+
+def test_an_opener_of_calls_that_is_nowhere_gets_a_warning(tmp_path):
+    assert "warn  template: the marker '<tool_call>' is nowhere" in check(tmp_path, "use hermes", chatml(), status=0)
+
+
 def test_the_right_grammar_passes_on_a_template_as_it_is_saved(tmp_path):
     assert check(tmp_path, GRAMMAR, "\ufeff" + TEMPLATE.replace("\n", "\r\n"), 0).count("ok    template") == 9
 
