@@ -3,8 +3,8 @@
 It imports no host. A host is assumed to have no field for `complete` or `problems`, and to send what it is given in a
 fixed order: reasoning, content, calls. So a chunk in which text follows a call has to be given to it in two segments:
 
->>> parser = parser_factory(None, "rp_hermes")()
->>> for segment in read_chunk(parser, '<tool_call>{"name": "f", "arguments": {}}</tool_call>Done.'):
+>>> stream = SegmentStream(parser_factory(None, "rp_hermes")())
+>>> for segment in stream.read('<tool_call>{"name": "f", "arguments": {}}</tool_call>Done.'):
 ...     print(repr(segment.content), segment.calls)
 '' [(0, 'f', '{}')]
 'Done.' []
@@ -19,7 +19,7 @@ import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from reasoning_parsers import Delta, Message, Parser, ParserManager, PluginError, ToolCall, ToolCallDelta
 from reasoning_parsers.grammar.files import name_key
@@ -81,23 +81,12 @@ def is_ours(parser: object) -> bool:
 # Incomplete calls
 
 
-def invalidating_suffix(call: ToolCall) -> str:
-    """What keeps the arguments of an incomplete `call` from parsing, so that no client runs it."""
-    return "" if call.complete else INVALIDATING_SUFFIX
-
-
 def calls_to_send(message: Message) -> list[ToolCall]:
-    """The calls of a whole `message`, each with its invalidating suffix."""
+    """The calls of a whole `message`. An incomplete one ends in the suffix, so that no client runs it."""
     return [
-        ToolCall(call.id, call.name, call.arguments + invalidating_suffix(call), call.complete)
+        call if call.complete else ToolCall(call.id, call.name, call.arguments + INVALIDATING_SUFFIX, complete=False)
         for call in message.tool_calls
     ]
-
-
-def invalidating_delta(message: Message) -> Delta:
-    """The invalidating suffixes of a streamed `message`, to be sent after its last delta."""
-    suffixes = map(invalidating_suffix, message.tool_calls)
-    return Delta(tool_calls=[ToolCallDelta(index, suffix) for index, suffix in enumerate(suffixes) if suffix])
 
 
 class CallInvalidator:
@@ -212,19 +201,36 @@ def read_whole(parser: Parser, text: str, request_id: str | None = None, turn: R
     return Segment(message.reasoning, message.content, calls, _incomplete_indices(message))
 
 
-def read_chunk(parser: Parser, text: str) -> list[Segment]:
-    """Reads `text` as the next chunk of the stream. It is fed in steps, so that each delta has a known order."""
-    return _segments(map(parser.parse_delta, _STEP.findall(text)))
+class SegmentStream:
+    """One streamed output, read into segments. An incomplete call gets its suffix before anything follows it.
 
+    Args:
+        parser: The parser of the stream.
+        request_id: The id under which the stream's problems are reported.
+        **terms: The request's terms, as `RawTurn` takes them, for a turn that is captured.
+    """
 
-def read_end(parser: Parser, request_id: str | None = None, turn: RawTurn | None = None) -> list[Segment]:
-    """Ends the stream of `parser`, and reports its problems with the `request_id` and the `turn` to capture."""
-    segments = _segments([parser.finish()])
-    message = parser.message
-    stage_monitor().report(message, request_id, turn)
-    if incomplete := _incomplete_indices(message):
-        segments.append(_segment(invalidating_delta(message), incomplete))
-    return segments
+    def __init__(self, parser: Parser, request_id: str | None = None, **terms: Any) -> None:
+        self._parser = parser
+        self._request_id = request_id
+        self._terms = terms
+        self._invalidator = CallInvalidator()
+        self._output: list[str] = []  # kept only where turns are captured
+
+    def read(self, text: str) -> list[Segment]:
+        """Reads `text` as the next chunk. It is fed in steps, so that each delta has a known order."""
+        if stage_monitor().captures:
+            self._output.append(text)
+        return _segments(self._invalidator.passing(self._parser.parse_delta(step)) for step in _STEP.findall(text))
+
+    def finish(self) -> list[Segment]:
+        """Ends the stream, reports its problems, and returns what was withheld."""
+        segments = _segments([self._invalidator.passing(self._parser.finish()), self._invalidator.close()])
+        message = self._parser.message
+        stage_monitor().report(message, self._request_id, RawTurn("".join(self._output), **self._terms))
+        if incomplete := _incomplete_indices(message):
+            segments.append(Segment(incomplete=incomplete))
+        return segments
 
 
 def _segments(deltas: Iterable[Delta]) -> list[Segment]:
@@ -238,9 +244,9 @@ def _segments(deltas: Iterable[Delta]) -> list[Segment]:
     return [_segment(joined(group)) for group in groups]
 
 
-def _segment(delta: Delta, incomplete: Sequence[int] = ()) -> Segment:
+def _segment(delta: Delta) -> Segment:
     calls = [(call.index, call.name, call.arguments) for call in delta.tool_calls]
-    return Segment(delta.reasoning, delta.content, calls, incomplete)
+    return Segment(delta.reasoning, delta.content, calls)
 
 
 def _incomplete_indices(message: Message) -> list[int]:

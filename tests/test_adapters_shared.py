@@ -39,7 +39,8 @@ def test_the_arguments_of_an_incomplete_call_never_parse_whole_or_streamed(argum
     text = f'<tool_call>{{"name": "f", "arguments":{arguments}'
     parser = shared.parser_factory(None, "rp_hermes")()
     whole = shared.read_whole(parser, text)
-    segments = [*shared.read_chunk(parser, text), *shared.read_end(parser)]
+    stream = shared.SegmentStream(parser)
+    segments = [*stream.read(text), *stream.finish()]
     streamed = "".join(more for segment in segments for _, _, more in segment.calls)
     assert whole.calls == [(0, "f", streamed)]
     assert whole.incomplete == segments[-1].incomplete == [0]
@@ -66,3 +67,10 @@ def test_an_incomplete_call_gets_its_suffix_before_anything_follows_it(after):
     assert of_f[-1].endswith("\n!") and all(part.tool_calls for part in parts[: len(of_f)])
     sent = [call.arguments for call in shared.joined(deltas).tool_calls]
     assert sent == [call.arguments for call in shared.calls_to_send(parser.message)]
+
+
+def test_segments_end_an_incomplete_call_before_the_text_that_follows_it():
+    stream = shared.SegmentStream(shared.parser_factory(None, "rp_hermes")())
+    call, text = stream.read('<tool_call>{"name": "f", "arguments": {"a": 1 2}}</tool_call>Done.')
+    assert call.calls[0][2].endswith("\n!") and (text.content, text.calls) == ("Done.", [])
+    assert stream.finish() == [shared.Segment(incomplete=[0])]

@@ -29,7 +29,7 @@ from reasoning_parsers.monitoring import RawTurn
 from reasoning_parsers.parser import before_tool_stage, request_format
 
 from .. import shared
-from ..shared import Segment, read_chunk, read_end, read_whole
+from ..shared import Segment, SegmentStream, read_whole
 from . import patches
 from .names import own_name, own_reasoning_detector, selected, selected_of_ours
 
@@ -86,7 +86,6 @@ class ReasoningDetector(reasoning_parser.BaseReasoningFormatDetector):
         self._tokenizer = tokenizer
         self._tool_detector_follows = tool_call_parser_active
         self._unsent_reasoning: list[str] = []
-        self._output: list[str] = []  # kept only where turns are captured
         patches.patch_chat()
         self.bind(request=None, prompt=None)
         # For the gate, and so that a pair of names that cannot work is refused at start-up.
@@ -153,6 +152,7 @@ class ReasoningDetector(reasoning_parser.BaseReasoningFormatDetector):
         self._parser = shared.parser_factory(self.rp_name, self._tool_name)(self._tokenizer, **self._terms)
         if self._tool_detector_follows and not self._tool_name:
             before_tool_stage(self._parser)
+        self._stream = SegmentStream(self._parser, self._request_id, **self._terms)
         self.think_start_token = _opener_inside_a_message(self._parser)
         self.think_end_token = self._parser.reasoning_end_str or ""
         # SGLang writes earlier reasoning right after these two, where it would run into an opener that ends in a word.
@@ -185,17 +185,14 @@ class ReasoningDetector(reasoning_parser.BaseReasoningFormatDetector):
 
     def parse_streaming_increment(self, new_text: str) -> Any:
         """Splits `new_text`, the next chunk."""
-        if shared.stage_monitor().captures:
-            self._output.append(new_text)
-        passed_on = self._pass_on(read_chunk(self._parser, new_text))
+        passed_on = self._pass_on(self._stream.read(new_text))
         if not (passed_on or self.stream_reasoning):
             return reasoning_parser.StreamingParseResult()
         return reasoning_parser.StreamingParseResult(passed_on, self._take_reasoning())
 
     def finish(self) -> Any:
         """Ends the stream, and returns what was withheld."""
-        turn = RawTurn("".join(self._output), **self._terms)
-        passed_on = self._pass_on(read_end(self._parser, self._request_id, turn))
+        passed_on = self._pass_on(self._stream.finish())
         return reasoning_parser.StreamingParseResult(passed_on, self._take_reasoning())
 
     def _pass_on(self, segments: list[Segment]) -> str:
@@ -252,8 +249,7 @@ class ToolDetector(BaseFormatDetector):
         self.eot_token = None  # for Kimi K3, SGLang stops at this string, and it finds "" in any text
         self._tokenizer = tokenizer
         self._make = shared.parser_factory(None, self.rp_name)
-        self._stream: Parser | None = None  # stays None where the reasoning detector has parsed the calls
-        self._output: list[str] = []  # kept only where turns are captured
+        self._stream: SegmentStream | None = None  # stays None where the reasoning detector has parsed the calls
         self.incomplete_tool_call_indices: set[int] = set()
 
     def has_tool_call(self, text: str) -> bool:
@@ -276,23 +272,21 @@ class ToolDetector(BaseFormatDetector):
 
     def finish_streaming_segments(self, tools: list[Any]) -> list[Any]:
         """Ends the stream, and returns what was withheld, in order."""
-        return [self._result([segment]) for segment in self._read_end(tools)]
+        return [self._result([segment]) for segment in self._read_end()]
 
     def finish(self, tools: list[Any]) -> Any:
         """Ends the stream, and returns what was withheld, as one result."""
-        return self._result(self._read_end(tools))
+        return self._result(self._read_end())
 
     def _read_chunk(self, text: str, tools: list[Any]) -> list[Segment]:
         if not text or text.startswith(_HAND_OVER_MARK):
             return _take_over(text)
         if self._stream is None:
-            self._stream = self._make(self._tokenizer, tools)
-        if shared.stage_monitor().captures:
-            self._output.append(text)
-        return read_chunk(self._stream, text)
+            self._stream = SegmentStream(self._make(self._tokenizer, tools), tools=tools)
+        return self._stream.read(text)
 
-    def _read_end(self, tools: list[Any]) -> list[Segment]:
-        return read_end(self._stream, turn=RawTurn("".join(self._output), tools=tools)) if self._stream else []
+    def _read_end(self) -> list[Segment]:
+        return self._stream.finish() if self._stream else []
 
     def _result(self, segments: list[Segment]) -> Any:
         calls = []

@@ -17,7 +17,7 @@ from reasoning_parsers.monitoring import RawTurn
 from reasoning_parsers.parser import before_tool_stage, request_format
 
 from .. import shared
-from ..shared import Segment, read_chunk, read_end, read_whole
+from ..shared import Segment, SegmentStream, read_whole
 from .keys import own_meaning
 
 _SOME_ARGUMENTS = '{"key": 1}'
@@ -127,8 +127,7 @@ class ToolStage(BaseToolParser):
     def __init__(self) -> None:
         super().__init__()
         self._make = shared.parser_factory(None, self.rp_name)
-        self._stream: Parser | None = None
-        self._output: list[str] = []  # kept only where turns are captured
+        self._stream: SegmentStream | None = None
 
     def has_tool_call(self, text: str) -> bool:
         """Whether `text`, a whole answer, holds a call."""
@@ -141,15 +140,12 @@ class ToolStage(BaseToolParser):
     def parse_streaming_increment(self, new_text: str, tools: list[Any]) -> Any:
         """What the chunk `new_text` adds."""
         if self._stream is None:
-            self._stream = self._make(tools=tools)
-        if shared.stage_monitor().captures:
-            self._output.append(new_text)
-        return _tool_result(read_chunk(self._stream, new_text))
+            self._stream = SegmentStream(self._make(tools=tools), tools=tools)
+        return _tool_result(self._stream.read(new_text))
 
     def finish(self, tools: list[Any]) -> Any:
         """Ends the stream, and returns what was withheld."""
-        turn = RawTurn("".join(self._output), tools=tools)
-        return _tool_result(read_end(self._stream, turn=turn) if self._stream else [])
+        return _tool_result(self._stream.finish() if self._stream else [])
 
     def supports_structural_tag(self) -> bool:
         """TensorRT-LLM can constrain a call only where its arguments are one JSON object."""

@@ -1,6 +1,8 @@
 """Our names through SGLang's entry point, its two parser classes, its gate, and its chat and Responses handlers."""
 
 import argparse
+import functools
+import json
 import os
 import pathlib
 import subprocess
@@ -165,6 +167,15 @@ class TestHandlers:
         assert answer.said == ("", "", [("weather", None)])
         assert answer.finish_reason == ("stop" if stream else "tool_calls")  # only a stream asks the detector
 
+    def test_an_invalid_call_has_its_suffix_though_text_follows(self, stream):
+        output = '<tool_call>\n{"name": "weather", "arguments": {"city": "Oslo" 2}}\n</tool_call>\nDone.'
+        tools = [{"type": "function", **WEATHER["function"]}]
+        request = ResponsesRequest(model="m", input="Hi.", tools=tools, stream=stream, store=False)
+        response, _ = serve(output, OpenAIServingResponses, lambda serving: serving.create_responses(request))
+        items = (response[-1]["response"] if stream else response)["output"]
+        (function,) = (item for item in items if item["type"] == "function_call")
+        assert (function["arguments"][-2:], function["status"]) == ("\n!", "incomplete")
+
     def test_tool_choice_none_leaves_the_markup(self, stream):
         answer = chat(MENTION, tools=[WEATHER], tool_choice="none", stream=stream)
         assert answer.said == ("Use <tool_call> tags.", f"One.\n{call('Oslo')}", [])
@@ -193,20 +204,29 @@ class TestHandlers:
         assert (function["name"], function["arguments"]) == ("weather", '{"city": "Oslo"}')
 
 
+@functools.cache
+def compiler():
+    return xgrammar.GrammarCompiler(xgrammar.TokenizerInfo.from_huggingface(smollm3()))
+
+
+def constraint_of(answer):
+    """A function that says whether a text fits the structural tag which the engine was given."""
+    compiled = compiler().compile_structural_tag(answer.generation.sampling_params["structural_tag"])
+
+    def allows(text):
+        ids = smollm3().encode(text + smollm3().eos_token, add_special_tokens=False)
+        return all(map(xgrammar.GrammarMatcher(compiled).accept_token, ids))
+
+    return allows
+
+
 @pytest.mark.parametrize("choice", ["required", {"type": "function", "function": {"name": "weather"}}])
 def test_a_forced_call_is_in_the_models_own_format(choice):
     answer = chat(
         f"<think>Hm.</think>\n\n{call('Oslo')}", tools=[WEATHER], tool_choice=choice, parallel_tool_calls=False
     )
     assert answer.said == ("Hm.", "", [("weather", {"city": "Oslo"})])
-    tokenizer = smollm3()
-    compiler = xgrammar.GrammarCompiler(xgrammar.TokenizerInfo.from_huggingface(tokenizer))
-    compiled = compiler.compile_structural_tag(answer.generation.sampling_params["structural_tag"])
-
-    def allows(text):
-        ids = tokenizer.encode(text + tokenizer.eos_token, add_special_tokens=False)
-        return all(map(xgrammar.GrammarMatcher(compiled).accept_token, ids))
-
+    allows = constraint_of(answer)
     assert allows(f"\n\n{call('Oslo')}")
     assert not any(map(allows, ["Sunny.", call("Oslo").replace("city", "town"), f"{call('Oslo')}\n{call('Rome')}"]))
 
@@ -221,10 +241,20 @@ def test_only_a_strict_tool_is_refused_for_its_schema(choice):
         key: pydantic.UUID4
         step: float = pydantic.Field(multiple_of=0.5)
         code: str = pydantic.Field(pattern="^a", max_length=8)
+        days: int = pydantic.Field(le=9)
+
+    def call_with(**changes):
+        arguments = {"tags": ["a"], "path": "a/b", "url": "https://a.b/", "data": "x", "step": 1.5, "code": "ab"}
+        arguments |= {"key": "0f8fad5b-d9cb-469f-a165-70867728950e", "days": 3, **changes}
+        return f"<tool_call>\n{json.dumps({'name': 'f', 'arguments': arguments})}\n</tool_call>"
 
     function = {"name": "f", "parameters": Arguments.model_json_schema()}
     answer = chat("Hi.", tools=[{"type": "function", "function": function}], tool_choice=choice)
-    assert answer.generation.sampling_params["structural_tag"]
+    allows = constraint_of(answer)
+    assert allows(call_with())
+    for wrong in ({"days": 10}, {"tags": [1]}, {"path": 1}, {"step": "x"}, {"code": "b"}):
+        assert not allows(call_with(**wrong)), wrong
+    assert not allows(call_with().replace('"f"', '"g"'))
     error = chat("Hi.", tools=[{"type": "function", "function": function | {"strict": True}}], tool_choice=choice).error
     assert error["code"] == 400
     assert "uniqueItems" in error["message"]
