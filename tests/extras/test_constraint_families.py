@@ -89,7 +89,7 @@ class Rig:
         self.format = format_of(registry.built_in(family), {})
         self.make = functools.partial(Parser, registry.built_in(family), tokenizer, prompt=self.prompt(family))
         self.parser = self.make(tools=tools, tool_choice=choice)
-        self.manager = StructuredOutputManager(tokenizer, backend, eos_token_ids=self.eos)
+        self.manager = StructuredOutputManager(tokenizer, backend, eos_token_ids=self.eos, compile_timeout=None)
         self.request = Request("r", [], self.parser.tool_constraint(backend, parallel, best_effort=best_effort))
         self.manager.grammar_init(self.request)
         self.matcher = self.request.wait()
