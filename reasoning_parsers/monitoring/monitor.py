@@ -99,6 +99,9 @@ class Monitor:
             better_names = corrections(tokenizer_or_template, *grammars)
         except ImportError:  # transformers renders the template, and advice is no reason to need it
             return
+        except Exception:  # nor is advice a reason for a server not to start
+            self._logger.warning("The chat template could not be compared with the selected parsers.", exc_info=True)
+            return
         advice = [f"{flag} {name_prefix}{name}" for flag, name in zip(flags, better_names, strict=True) if name]
         if advice:
             text = "The chat template writes another format than the selected parsers read. Use %s"

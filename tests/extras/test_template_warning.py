@@ -29,3 +29,9 @@ def test_one_warning_gives_the_flags_of_the_halves_that_misread(caplog, reasonin
 def test_a_template_that_shows_no_format_gets_no_warning(caplog, template):
     Monitor().check_template(template, "qwen3", "hermes")
     assert caplog.messages == []
+
+
+def test_a_check_that_fails_is_logged_and_stops_no_server(caplog, monkeypatch):
+    monkeypatch.setattr("reasoning_parsers.detection.ranking.corrections", lambda *_: 1 / 0)
+    Monitor().check_template(TEMPLATE, "qwen3", "hermes")
+    assert "could not be compared" in caplog.text and "ZeroDivisionError" in caplog.text

@@ -11,6 +11,7 @@ from host_cases import Result
 from toy_tokenizers import BYTE_LEVEL, BYTES, described
 
 SERVER = ["entrypoints.openai.serving_responses", "parser.template_manager", "constrained.reasoner_grammar_backend"]
+CHUNK_SIZES = (1, 7, 10**6)
 WEATHER = {
     "type": "function",
     "function": {
@@ -129,6 +130,6 @@ class Stages:
                 result.add_call(item.tool_index, item.name, item.parameters)
         return result
 
-    def every_way(self, text):
-        cuts = ([text[n : n + size] for n in range(0, len(text), size)] for size in (1, 7, 10**6))
+    def every_way(self, text, sizes=CHUNK_SIZES):
+        cuts = ([text[n : n + size] for n in range(0, len(text), size)] for size in sizes)
         return [self.whole(text), *map(self.streamed, cuts)]

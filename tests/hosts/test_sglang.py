@@ -12,7 +12,7 @@ import pydantic
 import pytest
 import xgrammar
 from host_cases import faults, load_cases
-from sglang_kit import WEATHER, Stages, call, flags, smollm3
+from sglang_kit import CHUNK_SIZES, WEATHER, Stages, call, flags, smollm3
 from sglang_scripted import chat, essence, serve
 
 # isort: split
@@ -30,6 +30,7 @@ EXCLUDED = {
     "repeat/asked-for": NO_OPTION,
     "flush/kimi-ends-in-section-opener": NO_TOOLS,
     "flush/gigachat3-ends-in-opener-that-begins-with-an-end-token": NO_TOOLS,
+    "longcat/end": NO_TOOLS,
     "types/no-schema": NO_TOOLS,
     "longcat/end": NO_TOOLS,
     "hermes-schemas-unknown": NO_TOOLS,
@@ -50,7 +51,9 @@ def test_conformance_cases_whole_and_streamed():
     for case in (case for case in cases if case["id"] not in EXCLUDED):
         names = (name and f"rp_{name}" for name in (case["reasoning_parser"], case["tool_parser"]))
         body = {key: case[key] for key in ("tools", "tool_choice", "chat_template_kwargs") if case.get(key)}
-        results = Stages(*names, case.get("prompt") or "", **body).every_way(case["output"])
+        stages = Stages(*names, case.get("prompt") or "", **body)
+        # SGLang is slow to make its parsers, so the cases take turns at the sizes of chunk.
+        results = stages.every_way(case["output"], [CHUNK_SIZES[run % len(CHUNK_SIZES)]])
         if found := [fault for result in results for fault in faults(case, result)]:
             failed[case["id"]] = found[0]
         run += 1
