@@ -30,7 +30,6 @@ EXCLUDED = {
     "repeat/asked-for": NO_OPTION,
     "flush/kimi-ends-in-section-opener": NO_TOOLS,
     "flush/gigachat3-ends-in-opener-that-begins-with-an-end-token": NO_TOOLS,
-    "longcat/end": NO_TOOLS,
     "types/no-schema": NO_TOOLS,
     "longcat/end": NO_TOOLS,
     "hermes-schemas-unknown": NO_TOOLS,
@@ -260,4 +259,4 @@ def test_only_a_strict_tool_is_refused_for_its_schema(choice):
     assert not allows(call_with().replace('"f"', '"g"'))
     error = chat("Hi.", tools=[{"type": "function", "function": function | {"strict": True}}], tool_choice=choice).error
     assert error["code"] == 400
-    assert "uniqueItems" in error["message"]
+    assert "'f'" in error["message"] and "cannot enforce `maxLength`" in error["message"]
