@@ -4,7 +4,7 @@ import gc
 import weakref
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from test_properties import GRAMMARS
 from toy_tokenizers import (
@@ -36,6 +36,9 @@ def test_any_detokenizer_gives_the_result_of_the_text(grammar):
     @settings(max_examples=8)
     @given(testing.outputs(grammar), st.integers(1, 8), st.booleans(), st.sampled_from([0, 1, 9]))
     def check(output, step, skip_special, lag):
+        # Such a text could take the first character of the next marker into a token of its own.
+        begun = tuple(token.content[:-1] for token in added_tokens(tokenizer).values() if token.content[-1] == "]")
+        assume(not output.message.content.endswith(begun))
         ids = encode(tokenizer, output.text)
         parser = Parser(grammar, tokenizer, tools=output.tools)
         want = parser.parse(output.text)
