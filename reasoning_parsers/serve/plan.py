@@ -67,6 +67,8 @@ class Plan:
         if mode == "required" and not self.forced:
             raise _cannot_honour("tool_choice", f"`tools` lacks {name!r}" if name else "it needs at least one tool")
 
+        given = [name for name in CONSTRAINTS if getattr(request, name) is not None]
+        self._answer_option = given[-1] if given else "response_format"  # a `response_format` of text may stand beside
         self.answer, self._answer_validator = self._read_answer()
         self.is_steered = bool(self.forced or (self.answer and self.answer.kind in engine.enforces))
         self.may_reason = False
@@ -76,12 +78,18 @@ class Plan:
         self._strict_parser: Parser | None = None
 
     def _read_answer(self) -> tuple[Spec | None, ArgumentValidator]:
-        fields = {name: getattr(self.request, name) for name in CONSTRAINTS}
-        params = StructuredOutputsParams.from_openai(fields)
+        option = self._answer_option
+        try:
+            params = StructuredOutputsParams.from_openai({name: getattr(self.request, name) for name in CONSTRAINTS})
+        except InvalidRequestError as error:
+            if error.param in CONSTRAINTS:
+                raise
+            raise _cannot_honour(option, str(error).removesuffix(".")) from None  # it named only the constraint's kind
+        if "schema" in (self.request.response_format or {}):  # llama.cpp's own chat endpoint takes one there
+            raise _cannot_honour("response_format", "a schema belongs in `json_schema.schema`, with that `type`")
         if params is None or self.forced:  # a forced call leaves no answer to constrain
             return None, None
         spec = spec_of(params)
-        option = next(name for name in reversed(CONSTRAINTS) if fields[name] is not None)
         schema = _as_schema(spec)
         if schema is None and spec.kind not in self._engine.enforces:
             raise _cannot_honour(option, f"this engine cannot enforce a {spec.kind}, and it cannot be checked")
@@ -109,7 +117,7 @@ class Plan:
             self._prepare_steering(parser)
 
     def _prepare_steering(self, parser: Parser) -> None:
-        option = "tool_choice" if self.forced else "response_format"
+        option = "tool_choice" if self.forced else self._answer_option
         if isinstance(parser, DelegatingParser):
             raise _cannot_honour(option, "a hand-written reasoning parser cannot write the end of reasoning")
         start = request_format(parser).start()

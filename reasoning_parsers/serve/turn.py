@@ -13,12 +13,13 @@ from __future__ import annotations
 import asyncio
 from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
 from contextlib import aclosing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ..completion import Usage
 from ..constraints.arguments import Parameters
 from ..constraints.spec import Spec
+from ..engine import problems
 from ..message import Delta, Message
 from .engine import Engine, EnginePiece, Generation
 from .markup import CallMarkup
@@ -80,6 +81,8 @@ class ServedTurn:
         await self._emit([self._parser.finish()])
         text, ids = self._written.text(), self._written.ids
         message = self._parser.message
+        if self._cut_by and message.tool_calls:
+            message = await asyncio.to_thread(self._with_open_call_cut_off, message, text)
         if plan.has_checks:
             unmet = await asyncio.to_thread(plan.unmet_demands, message, text, ids)
             message = message.model_copy(update={"problems": [*message.problems, *unmet]})
@@ -107,9 +110,8 @@ class ServedTurn:
                 await self._emit(deltas)
         if is_calling or self._cut_by:
             return False
-        return not (
-            may_call and self._parser.parse(self._written.text(), self._written.ids).tool_calls
-        )  # one that was held back
+        # The stream may still be holding a call back.
+        return not (may_call and self._parser.parse(self._written.text(), self._written.ids).tool_calls)
 
     async def _steer(self) -> None:
         plan = self._plan
@@ -218,6 +220,21 @@ class ServedTurn:
             self._end_token = tally.stopped_at
 
     # The result
+
+    def _with_open_call_cut_off(self, message: Message, text: str) -> Message:
+        """The `message` of a turn that the engine cut short, in which a call that could have gone on is incomplete.
+
+        The parser takes a value with no closer as whole wherever the output ends. Such a value grows with the `text`.
+        """
+        *earlier, last = message.tool_calls
+        if not last.complete:
+            return message
+        as_cut, continued = (self._parser.parse(output).tool_calls for output in (text, text + "x"))
+        if all(before.arguments == after.arguments for before, after in zip(as_cut, continued, strict=False)):
+            return message
+        problem = problems.CUT_IN_ARGUMENTS(len(text), len(earlier), name=last.name)
+        calls = [*earlier, replace(last, complete=False)]
+        return message.model_copy(update={"tool_calls": calls, "problems": [*message.problems, problem]})
 
     def _usage(self, text: str, ids: Sequence[int]) -> Usage:
         engine, prompt = self._engine, self._plan.prompt

@@ -77,8 +77,10 @@ def test_history_is_rewritten_as_templates_want_it(upstream, server):
 @pytest.mark.parametrize(
     ("body", "named"),
     [
-        ({"guided_choice": []}, "choice"),
-        ({"guided_choice": [], "stream": True}, "choice"),
+        ({"guided_choice": []}, "`guided_choice`"),
+        ({"guided_json": "{"}, "`guided_json`"),
+        ({"response_format": {"type": "json_object", "schema": CITY}}, "`json_schema.schema`"),
+        ({"guided_choice": [], "stream": True}, "`guided_choice`"),
         ({"n": 2}, "`n`"),
         ({"logprobs": True}, "logprobs"),
         ({"best_of": 2}, "best_of"),
@@ -126,6 +128,25 @@ def test_a_call_that_was_cut_off_is_withheld(upstream, server, stream, ending):
     turn = ask(server, stream, tools=WEATHER)
     assert (turn.calls, turn.finish, turn.codes) == ([("weather", OSLO)], "length", ["truncated_call"])
     assert [(call["arguments"], call["complete"]) for call in turn.withheld] == [('{"city": "Ro', False)]
+
+
+@pytest.mark.parametrize(
+    ("name", "whole", "unclosed"),
+    [
+        ("functionary_v31", f"<function=weather>{OSLO}", "<|python_tag|>remove('/tmp/a"),
+        ("react", f"Action: weather\nAction Input: {OSLO}", "Action: python\nAction Input: remove('/tmp/a"),
+    ],
+)
+def test_a_value_with_no_closer_is_withheld_at_the_limit(upstream, name, whole, unclosed):
+    tools = [*WEATHER, tool("python", {"properties": {"code": {"type": "string"}}})]
+    upstream.play(Cut(unclosed), Cut(unclosed), unclosed, Cut(whole), prompt="")
+    with in_thread(upstream.url, parsers=(None, name)) as server:
+        for stream in (False, True):
+            turn = ask(server, stream, tools=tools)
+            assert (turn.calls, turn.finish, turn.codes) == ([], "length", ["truncated_call"])
+            assert [(call["name"], call["complete"]) for call in turn.withheld] == [("python", False)]
+        assert ask(server, tools=tools).finish == "tool_calls"
+        assert ask(server, tools=tools).calls == [("weather", OSLO)]
 
 
 def test_a_problem_counts_the_sent_calls_first(upstream, server):
