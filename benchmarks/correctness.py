@@ -1,13 +1,13 @@
 """Gives the same outputs to the tool parsers of vLLM, SGLang and this library, and counts the calls that come out.
 
-The outputs are the turns of slips.py, well formed and with each of their slips. A turn of a family is used only where
+The outputs are turns from slips.py, well formed and with each of their slips. A turn of a family is used only where
 all three read it right, whole and with no slip, so that no parser is blamed for a format that it does not claim.
 
 All three are judged as a client would judge them: a call can be run if its arguments parse as a JSON object.
 
     recovered  the calls that can be run are just those that the model meant
     wrong      a call that can be run is not one that the model meant
-    lost       neither: a call is missing or cannot be run, or the parser raised an exception
+    lost       neither: a call is missing or cannot be run, or the parser raised an exception or never returned
 
 A stream has one token a delta. The vocabulary is SmolLM3's, with every family's markers added as whole tokens.
 """
@@ -15,6 +15,7 @@ A stream has one token a delta. The vocabulary is SmolLM3's, with every family's
 import argparse
 import functools
 import json
+import signal
 import sys
 from collections import Counter
 from importlib.metadata import version
@@ -32,6 +33,18 @@ from toy_tokenizers import marker_texts
 DRIVERS = {"vLLM": peers.Vllm, "SGLang": peers.Sglang, "reasoning-parsers": peers.Product}
 EXAMPLE = Path(__file__).parent.parent / "examples" / "drafted-call.txt"
 MODES = ("whole", "streamed")
+# Between them these have every kind of value.
+TURNS = ("plain", "scalars", "code", "nested")
+# Seconds of CPU time. A parser's first, well-formed turn may have to wait for imports.
+FIRST_TURN_LIMIT, SLIP_LIMIT = 60, 2
+
+
+class NeverReturns(BaseException):
+    """Not an Exception, which the peers catch."""
+
+
+def give_up(signal_number, frame):
+    raise NeverReturns
 
 
 def runnable(result, tools):
@@ -54,7 +67,7 @@ def outcome(calls, meant):
     return "wrong" if any(calls.count(call) > meant.count(call) for call in calls) else "lost"
 
 
-def read(driver, tokenizer, text, tools):
+def read(driver, tokenizer, text, tools, seconds=FIRST_TURN_LIMIT):
     """The calls that can be run, for each of MODES."""
     ids = tokenizer.encode(text, add_special_tokens=False)
     decoder = DecodeStream(skip_special_tokens=False)
@@ -62,10 +75,15 @@ def read(driver, tokenizer, text, tools):
     deltas.append(("", []))  # the end token, whose text a server leaves out
     calls = {}
     for mode in MODES:
+        signal.setitimer(signal.ITIMER_VIRTUAL, seconds)
         try:
             result = driver.parse(text, ids) if mode == "whole" else driver.join(driver.stream(deltas))
         except Exception:
             result = peers.Result()
+        except NeverReturns:
+            print(f"{driver.name} was stopped after {seconds} seconds, {mode}: {text!r}", file=sys.stderr)
+            result = peers.Result()
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
         calls[mode] = runnable(result, tools)
     return calls
 
@@ -102,7 +120,7 @@ def compare(family, grammar, meant, tokenizer):
         count[name, "turns"] += 1
         count[name, "turn differs"] += read(driver, tokenizer, text, tools)["streamed"] != meant
         for output in slipped:
-            found = read(driver, tokenizer, output, tools)
+            found = read(driver, tokenizer, output, tools, SLIP_LIMIT)
             count[name, "slips"] += 1
             count[name, "slip differs"] += found["whole"] != found["streamed"]
             count.update((name, f"{outcome(found[mode], meant)} {mode}") for mode in MODES)
@@ -138,8 +156,9 @@ def main():
     families = slips.families()
     cli = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     cli.add_argument("--families", nargs="+", choices=families, default=families, metavar="NAME")
-    cli.add_argument("--turns", nargs="+", choices=slips.TURNS, default=slips.TURNS, help="by default all")
+    cli.add_argument("--turns", nargs="+", choices=slips.TURNS, default=TURNS, help="the sets of calls")
     args = cli.parse_args()
+    signal.signal(signal.SIGVTALRM, give_up)
     tokenizer = peers.load_tokenizer()
     tokenizer.add_tokens(sorted({marker for grammar in families.values() for marker in marker_texts(grammar)}))
     tokenizer.get_vocab = functools.cache(tokenizer.get_vocab)  # some peers ask for it in every request
