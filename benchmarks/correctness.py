@@ -30,7 +30,16 @@ from reasoning_parsers import Message, ParserManager, ToolCall
 sys.path.append(str(Path(__file__).parent.parent / "tests"))
 from toy_tokenizers import marker_texts
 
-DRIVERS = {"vLLM": peers.Vllm, "SGLang": peers.Sglang, "reasoning-parsers": peers.Product}
+
+class Ours(peers.Product):
+    """Gets the token ids for a whole text too, as vLLM's parsers do, so that both modes have the same input."""
+
+    def parse(self, text, ids):
+        message = self.parser().parse(text, ids)
+        return peers.Result(calls=[peers.Call(call.name, call.arguments) for call in message.tool_calls])
+
+
+DRIVERS = {"vLLM": peers.Vllm, "SGLang": peers.Sglang, "reasoning-parsers": Ours}
 EXAMPLE = Path(__file__).parent.parent / "examples" / "drafted-call.txt"
 MODES = ("whole", "streamed")
 # Between them these have every kind of value.
@@ -91,7 +100,7 @@ def read(driver, tokenizer, text, tools, seconds=FIRST_TURN_LIMIT):
 def driver_that_reads(cls, grammar, tokenizer, text, meant):
     """A driver for the first of the family's names under which the parser reads the well-formed text, or None."""
     tools = slips.tools_for(meant)
-    known = grammar.tool_names if cls is peers.Product else cls.parsers()[1]
+    known = grammar.tool_names if cls is Ours else cls.parsers()[1]
     spelled = {name.replace("-", "_"): name for name in known}
     for name in grammar.tool_names:
         if their_name := spelled.get(name.replace("-", "_")):
