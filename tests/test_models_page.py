@@ -18,7 +18,7 @@ def test_the_page_is_current():
 
 
 def test_each_example_is_shown_verbatim():
-    shown = [token.content for token in MARKDOWN.parse(PAGE) if token.type == "fence"]
+    shown = [token.content for token in MARKDOWN.parse(PAGE) if token.type == "fence" and token.info != "sh"]
     examples = [read_corpus(path)[0].output + "\n" for path in (ROOT / "tests" / "corpus").glob("*.corpus")]
     assert sorted(shown) == sorted(examples)
 
