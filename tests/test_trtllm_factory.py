@@ -81,7 +81,8 @@ def test_an_unknown_key_is_a_value_error():
 def test_every_key_makes_a_parser_with_its_markers():
     keys = ReasoningParserFactory.keys()
     assert {"deepseek-r1", "nemotron-v3", "nano-v3", "k-exaone", "qwen3_5", "glm_moe_dsa", "laguna"} <= keys
-    assert all(create(key).reasoning_end for key in keys)
+    with_no_closer = {"apriel15", "functionary-v32", "functionary_v32", "react"}
+    assert {key for key in keys if not create(key).reasoning_end} == with_no_closer
     assert (create("qwen3").reasoning_start, create("qwen3").reasoning_end) == ("<think>", "</think>")
 
 

@@ -83,10 +83,10 @@ def _limited(node: LimitedText, added: Mapping[str, int]) -> dict[str, Any]:
     is_short = node.most is not None and node.most <= _SHORT_TEXT
     if node.pattern == ANY_TEXT and not is_short:
         return {"type": "any_text", "excludes": excluded, "max_chars": node.most}
-    tokens = [marker for marker in excluded if marker in added]  # they may take states that nobody has counted
-    rules = without_markers(
-        node.pattern, (*node.followed, *tokens), most_states=4 * MOST_STATES, ends_free=not is_short
-    )
+    tokens = [marker for marker in excluded if marker in added]
+    # The states were counted without these tokens. Each can now also stand at any character of one.
+    most_states = MOST_STATES * (1 + sum(map(len, tokens)))
+    rules = without_markers(node.pattern, (*node.followed, *tokens), most_states=most_states, ends_free=not is_short)
     budget = "" if node.most is None else f"[max_chars={node.most}]"
     markers = "".join(json.dumps(marker, ensure_ascii=False) + "," for marker in excluded)
     free_text = f"{FREE_TEXT} ::= TagDispatch(loop_after_dispatch=false, excludes=({markers}))"

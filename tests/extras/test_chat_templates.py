@@ -125,4 +125,5 @@ def test_each_exception_is_still_one(name, title):
 
 def test_the_page_counts_the_templates():
     page = (Path(__file__).parents[2] / "docs" / "rollouts.md").read_text(encoding="utf-8")
-    assert f"{len(TEMPLATES) - len(UNFIT)} of the {len(TEMPLATES)} templates" in page
+    assert f"Of the {len(TEMPLATES)} chat templates" in page
+    assert f"that mention calls, {len(TEMPLATES) - len(UNFIT)} render" in page
