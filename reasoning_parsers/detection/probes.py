@@ -46,7 +46,11 @@ MESSAGES = {
 }
 AT_END = r"\s*\Z"
 _PLACEHOLDER = 40  # the most characters between two pieces of a prompt's example of a call
-_TYPES = {str: {"type": "string"}, int: {"type": "integer"}, list: {"type": "array", "items": {"type": "string"}}}
+_TYPES: dict[type, dict[str, Any]] = {
+    str: {"type": "string"},
+    int: {"type": "integer"},
+    list: {"type": "array", "items": {"type": "string"}},
+}
 
 Differences = dict[str, tuple[Any, Any]]  # each part that does not parse back, as it was given and as it was read
 
