@@ -233,6 +233,18 @@ def test_no_beginning_of_an_incomplete_call_parses(grammar, text):
     testing.assert_only_complete_calls_parse(lambda: Parser(grammar, tools=TOOLS), list(text))
 
 
+@pytest.mark.parametrize(
+    ("grammar", "text"),
+    [
+        ("apertus", '<|tools_prefix|>[{"plot": {"boat": {"name": "Asgard", "days": 2}}]<|tools_suffix|>'),
+        ("hermes", '<tool_call>{"name": "plot", "arguments": {"boat": {"name": "Asgard", "days": 2}}</tool_call>'),
+        ("qwen3_coder", '<function=plot>\n{"name": "Asgard"}\n</parameter>\n</function>'),
+    ],
+)
+def test_a_slip_beside_an_object_moves_no_parameter(grammar, text):
+    assert read(grammar, text, [tool("plot", boat="object", days="integer")])[0] == [("plot", None)]
+
+
 def test_a_clipped_closer_never_stays_in_an_element():
     grammar = Grammar('call = "@<do " NAME ">" arg* "@</do>"\narg = "@<" KEY ">" (VALUE | arg*) "@</" KEY ">"')
     assert read(grammar, "@<do tide>@<port>Cork@</port@<days>2@</days>@</do>")[0] in ([TIDE], [("tide", None)])

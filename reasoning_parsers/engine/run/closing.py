@@ -43,10 +43,13 @@ class Closing:
         if found and not isinstance(found.transition, Suspicion):
             if isinstance(found.transition, CallTransition):
                 self._check_owed(state, found.transition)
+                self._check_own_brace(window.text[visible], place)
                 if not found.transition.begins:
                     return found
         elif visible < window.end:
             found = self._leftover(window, state, visible)
+            if found and last_value is None and self._may_be_one_value():
+                self._calls.invalidate(problems.AMBIGUOUS_VALUE)
             if not (found or window.is_cut_short(place.transitions.regular)):
                 found = self._mended_or_invalidated(window, place, last_value)
             if found:
@@ -66,8 +69,19 @@ class Closing:
         if not call or not state.owed or (opener and any(opener.spelling == owed.spelling for owed in state.owed)):
             return
         self._calls.report_mend("a missing closer is supplied")
-        if state.owed[0].syntax and self._may_lack_inner_brace(str(call)):
+
+    def _check_own_brace(self, character: str, place: Place) -> None:
+        """For a call that goes on with `character`, where its format may have a brace after the arguments."""
+        call = self._calls.unsealed
+        if call and character != "}" and "}" in place.transitions.literals and self._may_lack_inner_brace(str(call)):
             self._calls.invalidate(problems.AMBIGUOUS_BRACE)
+
+    def _may_be_one_value(self) -> bool:
+        """Before a spare closer, JSON with a key that the tool lacks may be a value that lost its opener."""
+        call, schema = self._calls.unsealed, self._calls.arguments.schema
+        if not (call and schema.declared and self._lookahead.markers.value_closers):
+            return False
+        return not json.loads(str(call), parse_int=len).keys() <= schema.declared
 
     def _may_lack_inner_brace(self, text: str) -> bool:
         """The record is a brace short. If an inner one was forgotten, some arguments have slid into an object."""
