@@ -40,6 +40,9 @@ class Closing:
         """The next closer. With None the call is sealed or invalidated, and the text reader goes on."""
         visible = window.skip_space(window.start)
         found = window.transition(place.transitions, visible) if visible < window.end else None
+        is_astray = visible < window.end and not (found and isinstance(found.transition, CallTransition))
+        if is_astray and last_value is None and self._may_be_one_value(window, visible):
+            self._calls.invalidate(problems.AMBIGUOUS_VALUE)
         if found and not isinstance(found.transition, Suspicion):
             if isinstance(found.transition, CallTransition):
                 self._check_owed(state, found.transition)
@@ -48,8 +51,6 @@ class Closing:
                     return found
         elif visible < window.end:
             found = self._leftover(window, state, visible)
-            if found and last_value is None and self._may_be_one_value():
-                self._calls.invalidate(problems.AMBIGUOUS_VALUE)
             if not (found or window.is_cut_short(place.transitions.regular)):
                 found = self._mended_or_invalidated(window, place, last_value)
             if found:
@@ -76,10 +77,12 @@ class Closing:
         if call and character != "}" and "}" in place.transitions.literals and self._may_lack_inner_brace(str(call)):
             self._calls.invalidate(problems.AMBIGUOUS_BRACE)
 
-    def _may_be_one_value(self) -> bool:
+    def _may_be_one_value(self, window: Window, index: int) -> bool:
         """Before a spare closer, JSON with a key that the tool lacks may be a value that lost its opener."""
         call, schema = self._calls.unsealed, self._calls.arguments.schema
         if not (call and schema.declared and self._lookahead.markers.value_closers):
+            return False
+        if not window.match(self._lookahead.markers.any_closer, index):
             return False
         return not json.loads(str(call), parse_int=len).keys() <= schema.declared
 
