@@ -16,7 +16,7 @@ from pathlib import Path
 import atheris
 
 with atheris.instrument_imports(include=["reasoning_parsers"]):
-    from reasoning_parsers import Grammar, GrammarError, Message, Parser, ParserManager, ToolCall
+    from reasoning_parsers import Grammar, GrammarError, InvalidRequestError, Message, Parser, ParserManager, ToolCall
     from reasoning_parsers.grammar.expressions import Text, descend
     from reasoning_parsers.grammar.files import built_in_files, format_of
     from reasoning_parsers.grammar.pairs import has_calls, has_reasoning
@@ -119,7 +119,8 @@ def engine_seeds():
     for n, (path, grammar) in enumerate(zip(CORPORA, GRAMMARS, strict=True)):
         yield from ((n, case.output) for case in read_corpus(path))
         if has_calls(grammar) and grammar.tool_names:
-            yield from ((n, text) for text in strays(grammar))
+            with contextlib.suppress(InvalidRequestError):  # a format with one fixed tool has only its corpus
+                yield from ((n, text) for text in strays(grammar))
 
 
 SEEDS = {
