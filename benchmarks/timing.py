@@ -52,6 +52,10 @@ def race(rounds, ours):
             status |= {name: "once" for name in peers if costs[name][0] > FAR_BEHIND * best}
     if failed := [name for name in ours if status.get(name, "ok") != "ok"]:
         raise SystemExit(f"{failed[0]}: {status[failed[0]]}")
+    return _row(costs, status, lengths, ours)
+
+
+def _row(costs, status, lengths, ours):
     medians = {name: median(costs[name]) for name in costs}
     fastest = min((name for name in costs if name not in ours and status[name] == "ok"), key=medians.get)
     ratios = [[a / b for a, b in zip(costs[name], costs[fastest], strict=True)] for name in ours if name in costs]

@@ -114,7 +114,8 @@ def test_a_call_that_cuts_reasoning_ends_it_at_its_opener(grammar, added):
     text = closed.replace(min(filter(closed.count, spellings), key=closed.index), "", 1)
     ids = encode(tokenizer, text)
     offset, implicit = parser.find_reasoning_end(ids)
-    if parser.parse(text).tool_calls and not format.resumes:
+    is_announced = "calls" in format.thoughts[0].ends_at  # the live gate follows `&calls` alone
+    if parser.parse(text).tool_calls and is_announced and not format.resumes:
         assert implicit
         assert parser.is_reasoning_end(prompt_of(grammar, tokenizer) + ids)
         before = tokenizer.decode(ids[:offset], skip_special_tokens=False)

@@ -73,6 +73,11 @@ class Aligner:
                 self._expected.append((vocabulary.added[token_id], token_id))
                 self.level = False
                 return ""
+        return self._align(text, token_ids)
+
+    def _align(self, text: str, token_ids: Sequence[int]) -> str:
+        """For any delta. `feed` has short cuts for a single token."""
+        vocabulary = self._tokens.vocabulary
         if self.level:
             texts = [vocabulary.text_of(token_id) or "" for token_id in token_ids]
             if all(texts) and text == "".join(texts):
