@@ -112,7 +112,7 @@ def floors(session: nox.Session) -> None:
     """The core and the back ends, with the oldest version of each dependency that pyproject.toml allows."""
     declared = itertools.chain(PYPROJECT["project"]["dependencies"], *EXTRAS.values())
     oldest = [requirement.replace(">=", "==") for requirement in declared if ">=" in requirement]
-    session.install(".[test,guidance,xgrammar,outlines,serve]", *oldest, TORCH, *groups("runner", "extras-tests"))
+    session.install(".[test,guidance,xgrammar,outlines,serve]", *oldest, TORCH, *groups("runner"))
     run_pytest(session)
     run_pytest(session, *(f"tests/extras/test_{name}.py" for name in FLOOR_TESTS))
 
