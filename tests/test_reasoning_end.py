@@ -69,7 +69,9 @@ def test_is_reasoning_end_agrees_with_extraction_at_every_prefix(grammar, added)
                 reasons = field_of_next_word(grammar, tokenizer, ids[:count], output.tools) == "reasoning"
                 ended = gate.is_reasoning_end(prompt + ids[:count])
                 in_paused_reasoning = format_of(grammar, {}).resumes and stream.message.tool_calls
-                assert ended != reasons or in_paused_reasoning, (text, count)
+                # A word in the middle of a later message's header may itself turn that message into reasoning.
+                in_later_header = format_of(grammar, {}).in_messages and ended and not delta
+                assert ended != reasons or in_paused_reasoning or in_later_header, (text, count)
 
     check()
 

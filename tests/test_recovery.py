@@ -245,6 +245,11 @@ def test_a_slip_beside_an_object_moves_no_parameter(grammar, text):
     assert read(grammar, text, [tool("plot", boat="object", days="integer")])[0] == [("plot", None)]
 
 
+def test_tags_that_only_resemble_those_of_a_call_are_data():
+    calls, message = read(NAMED, f'<act name="save"><with key="text"><act now><with k</with></act>{NEXT}')
+    assert (calls, message.problems) == ([("save", {"text": "<act now><with k"}), SAVE], [])
+
+
 def test_a_clipped_closer_never_stays_in_an_element():
     grammar = Grammar('call = "@<do " NAME ">" arg* "@</do>"\narg = "@<" KEY ">" (VALUE | arg*) "@</" KEY ">"')
     assert read(grammar, "@<do tide>@<port>Cork@</port@<days>2@</days>@</do>")[0] in ([TIDE], [("tide", None)])

@@ -317,7 +317,9 @@ class ValueEndSearch:
     def _call_openers(self, window: Window) -> list[str]:
         """The closers that markup at the window's start would take to balance."""
         pairs = self._markers.call_pairs
-        opened = [pair.name for pair in pairs if window.match(pair.opener, window.start)]
+        # A tag that only resembles a call's begins no example, and must not use up the real call's closer.
+        is_marker = window.match(self._markers.any_marker, window.start)
+        opened = [pair.name for pair in pairs if is_marker and window.match(pair.opener, window.start)]
         unpaired = [pair.name for pair in pairs if not pair.opener and not self._open_calls[pair.name]]
         if unpaired and self._lookahead.follow(window, self._state.exits.call_starts, window.start):
             opened += unpaired
