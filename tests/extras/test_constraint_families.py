@@ -134,17 +134,17 @@ class Rig:
         text = self.make(tools=TOOLS).render(message(VALID[0]))
         return next((end for end in markers(self.format.end) if text.endswith(end)), "")
 
-    def check_walks(self, count, schemas=SCHEMAS):
-        """The calls of each walk that reached the end."""
+    def check_walks(self, count, schemas=SCHEMAS, tolerated=()):
+        """The calls of each walk that reached the end. `tolerated` are codes of problems."""
         rng, found = random.Random(1), []
         for ids in [ids for ids in (self.walk(rng) for _ in range(count)) if ids is not None]:
             text = self.tokenizer.decode(ids, False)
             if self.stop and not text.endswith(tuple(markers(self.format.end))):
                 text, ids = text + self.stop, ids + encode(self.tokenizer, self.stop)
             read = self.parser.parse(text, ids)
-            assert read.problems == [], text
-            for call in read.tool_calls:
-                assert call.complete, text
+            assert [problem for problem in read.problems if problem.code not in tolerated] == [], text
+            assert read.problems or all(call.complete for call in read.tool_calls), text
+            for call in (call for call in read.tool_calls if call.complete):
                 validator = jsonschema.Draft202012Validator(
                     schemas[call.name], format_checker=jsonschema.FormatChecker()
                 )
@@ -181,7 +181,8 @@ class TestEveryFamily:
         else:
             assert rig.accepts(valid), valid
             assert not rig.accepts(wrong)
-        rig.check_walks(4)
+        # Free text may put a call in code (rule 29), or go on from its last bracket (rules 31 and 32).
+        rig.check_walks(4, tolerated=("quoted_call", "malformed_call"))
 
     def test_one_named_call(self, family, backend, added):
         rig = Rig(family, backend, added, choice={"type": "function", "function": {"name": "get"}}, parallel=False)
