@@ -12,7 +12,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from ...grammar.expressions import Choice, Expr
+from ...grammar.expressions import Choice, Expr, written
 from ...grammar.format import Block, Format
 
 
@@ -66,7 +66,12 @@ def reopening_thoughts(format: Format, *, interleaved: bool) -> tuple[Block, ...
     """The blocks that can open once a turn has begun. At its very start, all of `format.thoughts` can."""
     if format.in_messages:
         return format.thoughts
-    return _written_thoughts(format) if interleaved else ()
+    # Openers with the same word, such as `[PLAN]` and `<plan>`, are one kind. A model uses only one of the spellings.
+    by_word: dict[str, Block] = {}
+    for block in _written_thoughts(format) if interleaved else ():
+        opener = written(block.opener)
+        by_word.setdefault("".join(filter(str.isalnum, opener)).casefold() or opener, block)
+    return tuple(by_word.values())
 
 
 def repeated_thoughts(format: Format, block: Block, *, at_start: bool, interleaved: bool) -> tuple[Block, ...]:
