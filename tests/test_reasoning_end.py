@@ -289,9 +289,9 @@ K2_HEADER = "<|ifm|im_start|>assistant\n"
         ("mistral", MISTRAL, "[/INST][THINK]", None, "a</think>b", "[/THINK]"),
         ("mistral", [], "[/INST][THINK]", None, "a</think>b", "[/THINK]"),
         ("k2_horizon", K2, "", None, "<ifm|think>a</ifm|think_fast>b", "</ifm|think>"),
-        ("k2_horizon", K2, "", "medium", "a</ifm|think>b", "</ifm|think_fast>"),
+        ("k2_horizon", K2, "", "medium", "a</ifm|think_faster>b", "</ifm|think_fast>"),
         ("k2_horizon", K2, K2_HEADER + "<ifm|think>\n", None, "a</ifm|think_fast>b", "</ifm|think>"),
-        ("k2_horizon", K2, K2_HEADER + "<ifm|think_faster>\n", None, "a</ifm|think>b", "</ifm|think_faster>"),
+        ("k2_horizon", K2, K2_HEADER + "<ifm|think_faster>\n", None, "a</ifm|think_fast>b", "</ifm|think_faster>"),
     ],
 )
 def test_the_live_methods_use_the_pair_in_which_the_turn_starts(name, added, prompt, effort, reasoning, closer, as_ids):
@@ -304,7 +304,8 @@ def test_the_live_methods_use_the_pair_in_which_the_turn_starts(name, added, pro
     assert parser.find_reasoning_end(ids) == (len(ids) - 1, False)
     steps = [parser.is_reasoning_end_streaming(prompt_ids + ids[: n + 1], [token]) for n, token in enumerate(ids)]
     assert steps == [False] * (len(ids) - 1) + [True]
-    assert parser.reasoning_end_token_ids == ({ids[-1]} if closer in added else set())
+    dialect = encode(tokenizer, "</ifm|think>") if name == "k2_horizon" else []  # it closes every pair
+    assert parser.reasoning_end_token_ids == ({ids[-1], *dialect} if closer in added else set())
 
 
 @pytest.mark.parametrize(("kwargs", "ended"), [({"think": False}, True), ({"think": True}, False), ({}, False)])

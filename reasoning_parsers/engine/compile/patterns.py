@@ -143,8 +143,8 @@ def run_of(markers: Iterable[Expr]) -> Spelling:
 
 
 def _options(expr: Expr) -> list[Expr]:
-    if isinstance(expr, Choice) or (type(expr) in (Sequence, Dialect) and len(expr.items) == 1):
-        return [option for item in expr.items for option in _options(item)]
+    if isinstance(expr, Choice) or (type(expr) in (Sequence, Dialect) and len(expr.children) == 1):
+        return [option for item in expr.children for option in _options(item)]
     return [expr]
 
 

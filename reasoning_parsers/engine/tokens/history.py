@@ -233,7 +233,7 @@ def _opens_message(transition: Transition) -> bool:
 
 def _is_one_message(machine: Machine, text: str) -> bool:
     """Whether the text is one message of the model's that does not end its turn."""
-    transitions = machine.content.transitions[Stage.NOTHING]
+    transitions = machine.content.transitions[Stage.NOTHING].regular
     opened = transitions.match_whole(f"\n{text}\0", 1)
     if not opened or not _opens_message(transitions.by_group[opened.lastgroup]):
         return False
