@@ -44,7 +44,7 @@ def plain(backend, tokenizer):
 def gate(backend, tokenizer, name, tool_parser):
     """Building a back end takes a second, so the managers share one."""
     manager, shared = StructuredOutputManager(None, backend, name, tool_parser=tool_parser), plain(backend, tokenizer)
-    manager._tokenizer, manager._backend, manager._submit = tokenizer, shared._backend, shared._submit
+    manager._tokenizer, manager._backend, manager._compiles = tokenizer, shared._backend, shared._compiles
     return manager
 
 
