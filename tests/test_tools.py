@@ -3,13 +3,17 @@
 import json
 
 import pytest
-from openai.types.responses import NamespaceTool
+from pydantic import BaseModel
 
 from reasoning_parsers import InvalidRequestError, Parser
 from reasoning_parsers.tools import read_tools
 
 SCHEMA = {"type": "object", "properties": {"zip": {"type": "string"}}}
 CALL = "<tool_call>\n<function=find>\n<parameter=zip>\n20095\n</parameter>\n</function>\n</tool_call>"
+
+
+class NamespaceTool(BaseModel, extra="allow"):
+    """A tool as an SDK's object. The oldest `openai` that we allow has no class for this kind."""
 
 
 def namespace(name, schema):
