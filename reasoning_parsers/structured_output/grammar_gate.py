@@ -113,7 +113,7 @@ class GrammarGate(Gate):
     def _wrappers(self) -> list[bytes]:
         """The answer's openers. A constraint that can begin with one, or with a call, has to write its own."""
         markup = self._markup
-        openers = [encode(written(block.opener)) for block in markup.machine.format.answers]
+        openers = [encode(written(block.opener)) for block in markup.machine.format.answers if not block.is_dialect]
         if any(self._fits(markup.spell(opener.rstrip())) for opener in (*openers, *markup.call_openers)):
             return []
         return [start for opener in openers for start in prefixes(opener)[len(opener.rstrip()) :]]
