@@ -313,6 +313,10 @@ def built_in(kind):
 def test_our_markup_makes_a_call_in_every_format():
     for name in built_in("tool"):
         parser = Parser(name)
+        if name in ("cline_xml", "codeact", "search_r1"):
+            with pytest.raises(InvalidRequestError):  # their markup depends on the tool's name
+                bridge_to_call(parser, after_reasoning=False)
+            continue
         for reasons in {False, bool(parser.reasoning_start_str)}:
             bridge, markup = bridge_to_call(parser, after_reasoning=reasons)
             whole = parser.render(Message(reasoning="Hm." * reasons, tool_calls=[ToolCall("", "weather", OSLO)]))
@@ -337,4 +341,5 @@ def test_our_markup_leads_to_the_answer_in_every_format():
         whole = parser.render(Message(reasoning="Hm.", content="x"))
         message = parser.parse(whole[: whole.index("Hm.") + 3] + bridge + OSLO)
         assert (message.reasoning, message.content) == ("Hm.", OSLO), name
-    assert all("append" in name for name in refused)  # these leave the reasoning in the content
+    # These leave the reasoning in the content, or have none.
+    assert all("append" in name or name == "functionary_v32" for name in refused), refused
