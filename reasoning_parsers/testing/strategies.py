@@ -127,9 +127,10 @@ def _beginnings(markers: list[str]) -> list[str]:
 
 
 def _tag_starts(markers: list[str]) -> list[str]:
-    """`<a` and `</a` for the marker `</a>`. In a value, they are markup too (rule 30)."""
+    """`<arg` and `</a` for the marker `</arg>`. In a value, they may be a tag or a garbled closer (rule 30)."""
     closers = [marker[:-1] for marker in markers if "</" in marker and marker.endswith(">")]
-    return closers + [closer.replace("</", "<") for closer in closers]
+    begun = [closer[: closer.index("</") + len("</a")] for closer in closers]
+    return begun + [closer.replace("</", "<") for closer in closers]
 
 
 def _newline_markers(format: Format) -> list[str]:

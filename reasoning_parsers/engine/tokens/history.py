@@ -210,7 +210,7 @@ def _held_call_ends_reasoning(stream: Stream) -> bool:
 def _withholds_closer(stream: Stream) -> bool:
     """A closer waits behind what may be a call, or a slip in one. It ends reasoning whatever that turns out to be."""
     machine, buffer = stream.machine, stream.buffer
-    if not (stream.held or machine.has_drafts):
+    if not (stream.held or (machine.parses_calls and not machine.in_messages)):
         return False
     consumed = buffer.checkpoint.consumed if buffer.checkpoint else []
     return bool(machine.searches.reasoning_closer.search("".join(consumed + buffer.withheld)))
