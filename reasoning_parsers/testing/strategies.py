@@ -127,10 +127,9 @@ def _beginnings(markers: list[str]) -> list[str]:
 
 
 def _tag_starts(markers: list[str]) -> list[str]:
-    """`<arg` and `</a` for the marker `</arg>`. In a value, they may be a tag or a garbled closer (rule 30)."""
+    """`<arg` and `</` for the marker `</arg>`. In a value, they may be a tag or a garbled closer (rule 30)."""
     closers = [marker[:-1] for marker in markers if "</" in marker and marker.endswith(">")]
-    begun = [closer[: closer.index("</") + len("</a")] for closer in closers]
-    return begun + [closer.replace("</", "<") for closer in closers]
+    return ["</", *(closer.replace("</", "<") for closer in closers)] if closers else []
 
 
 def _newline_markers(format: Format) -> list[str]:
