@@ -18,6 +18,7 @@ from toy_tokenizers import (
     ready,
     sentencepiece,
     spell,
+    streamed,
 )
 
 from reasoning_parsers import DelegatingParser, InvalidRequestError, Message, Parser, ReasoningParser, Span
@@ -73,6 +74,18 @@ def test_an_output_that_stops_inside_a_character(build):
     ids = encode(tokenizer, "a😀")[:-1]
     message = Parser("qwen3", tokenizer).parse_ids(ids + encode(tokenizer, "<|pad|>"))
     assert (message.content, message.token_spans[0]) == ("a\ufffd", Span(0, 4, "content"))
+
+
+@pytest.mark.parametrize("special", [True, False])
+@pytest.mark.parametrize("broken", ["a語", "\n語", "\x01😀", "é😀"])
+@pytest.mark.parametrize("then", ["", " ", "é c"])
+def test_a_broken_character_before_a_marker_is_no_mismatch(broken, then, special):
+    tokenizer = sentencepiece(QWEN, special)  # it decodes each byte of the run to a U+FFFD of its own
+    ids = encode(tokenizer, f"<think>{broken}")[:-1] + encode(tokenizer, f"{then}</think>b")
+    text = tokenizer.decode(ids, False)
+    due = (text.removeprefix("<think>").removesuffix("</think>b").strip(), "b", [], [])
+    assert essence(Parser("qwen3", tokenizer).parse(text, ids)) == due
+    assert essence(streamed(Parser("qwen3", tokenizer), [("", ids), *((character, []) for character in text)])) == due
 
 
 @pytest.mark.parametrize(

@@ -30,8 +30,8 @@ def test_ids_alone_give_the_result_of_text_and_ids(grammar, build):
         assert_tiles(got.token_spans, len(ids))
         assert {span.call for span in got.token_spans} >= set(range(len(got.tool_calls)))
         want = parser.parse(text, ids)
+        assert "token_mismatch" not in essence(want)[3]
         if "\ufffd" not in text:  # decoders differ in how many they write for a broken character
-            assert "token_mismatch" not in essence(want)[3]
             left_out = {"token_spans": True, "tool_calls": {"__all__": {"id"}}}
             assert got.model_dump(exclude=left_out) == want.model_dump(exclude=left_out)
 

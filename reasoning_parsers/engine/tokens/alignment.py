@@ -166,6 +166,10 @@ class Aligner:
             if token_id == _ORDINARY:
                 position = self._match_ordinary(text, position, out)
                 continue
+            if self._after_broken and text[position] == _REPLACEMENT:  # byte fallback writes one for each byte
+                self._emit(_REPLACEMENT, out)
+                position += 1
+                continue
             written = self._is_written(spelling, token_id, text[position : position + 2 * len(spelling)], final)
             if written is None:
                 break
@@ -218,26 +222,34 @@ class Aligner:
         start, done = position, 0
         while done < len(expected) and position < len(text):
             size = min(len(expected) - done, len(text) - position)
-            if not text.startswith(expected[done : done + size], position):
-                size = 1
-                # Detokenizers differ in spaces and in broken characters, and the text has the last word.
-                missing, extra = _is_unreliable(expected[done]), _is_unreliable(text[position])
-                if extra and not missing:
-                    self._after_broken = text[position] == _REPLACEMENT
-                    position += 1
-                    continue
-                if not extra and expected[done] != text[position]:
-                    # With byte fallback, one broken character takes its whole run of bytes with it.
-                    if not (missing or (self._after_broken and not expected[done].isascii())):
-                        raise _MismatchError
-                    done += 1
-                    continue
-            self._after_broken = text[position + size - 1] == _REPLACEMENT
-            done, position = done + size, position + size
+            if text.startswith(expected[done : done + size], position):
+                of_expected = of_text = size
+            else:
+                of_expected, of_text = self._reconcile(expected[done], text[position])
+            done, position = done + of_expected, position + of_text
+            if of_text:
+                self._after_broken = text[position - 1] == _REPLACEMENT
         if done < len(expected):
             self._expected.appendleft((expected[done:], _ORDINARY))
         self._emit(text[start:position], out)
         return position
+
+    def _reconcile(self, expected: str, written: str) -> tuple[int, int]:
+        """Which of two characters to pass, as a count for each: the one that the ids spell, and that of the text.
+
+        Detokenizers differ in spaces and in broken characters, and the text has the last word.
+        """
+        if expected == written:
+            return 1, 1
+        if self._after_broken:
+            # With byte fallback, one broken character turns every byte of its run into U+FFFD.
+            if written == _REPLACEMENT:
+                return 0, 1
+            if not (expected.isascii() and expected.isprintable()):
+                return 1, 0
+        if not (_is_unreliable(expected) or _is_unreliable(written)):
+            raise _MismatchError
+        return int(_is_unreliable(expected)), int(_is_unreliable(written))
 
     def _unaccompanied(self, final: bool) -> str:
         """Text that came with no ids is taken at its word, but for what may be the start of a token."""
