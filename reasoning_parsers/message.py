@@ -11,7 +11,8 @@ from pydantic import BaseModel, ConfigDict, PlainSerializer
 
 SpanKind = Literal["reasoning", "content", "tool_call", "markup"]
 
-_TEMPLATE_REASONING_KEYS = ("reasoning_content", "reasoning", "thinking")
+REASONING_KEYS = ("reasoning", "reasoning_content")  # under which chat APIs have a message's reasoning
+TEMPLATE_REASONING_KEYS = ("reasoning_content", "reasoning", "thinking")  # and those that chat templates read
 
 
 def _encodable(text: str) -> str:
@@ -139,7 +140,7 @@ class Message(BaseModel):
         """
         message: dict[str, Any] = {"role": "assistant", "content": self.content}
         if self.reasoning:
-            message |= dict.fromkeys(_TEMPLATE_REASONING_KEYS, self.reasoning)
+            message |= dict.fromkeys(TEMPLATE_REASONING_KEYS, self.reasoning)
         if calls := [_template_call(call) for call in self.tool_calls if call.complete]:
             message["tool_calls"] = calls
         return message

@@ -167,7 +167,7 @@ class ScriptedUpstream(ThreadingHTTPServer):
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
-        self.prompt, self.template = HEADER, "{{ messages[0].content }}{# tool_calls #}"
+        self.prompt, self.template = HEADER, "{{ messages[0].content }}{# tool_calls, reasoning_effort #}"
         self.outputs, self.requests, self.routes = [], [], {}
         self.dropped = threading.Event()  # a connection was closed while we wrote
 

@@ -10,11 +10,11 @@ import click
 
 from .. import __version__
 from ..errors import GrammarError, InvalidRequestError, MissingTokenizerError, PluginError, UnknownParserError
+from ..message import REASONING_KEYS
 from .check import check
 from .detect import detect
 from .explain import explain
 from .names import list_names
-from .options import REASONING_KEYS
 from .parse import parse
 from .render import render
 from .serve import serve

@@ -12,6 +12,7 @@ import click
 from click.core import ParameterSource
 
 from ..manager import ParserManager
+from ..message import REASONING_KEYS
 from ..parser import Parser
 from ..selection import resolve
 from .reading import json_or_file, load_json, read_file, text_or_file
@@ -20,7 +21,6 @@ if TYPE_CHECKING:
     from ..detection.template import Template
 
 MakeParser = Callable[..., Parser]
-REASONING_KEYS = ("reasoning", "reasoning_content")
 
 
 def _tool_choice(value: str) -> Any:

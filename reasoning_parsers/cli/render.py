@@ -10,13 +10,14 @@ from typing import Any
 import click
 
 from ..errors import InvalidRequestError
+from ..message import REASONING_KEYS
 from ..parser import Parser
-from .options import REASONING_KEYS, MakeParser, parser_options, refuse_jsonl_options
+from .options import MakeParser, parser_options, refuse_jsonl_options
 from .reading import file_argument, load_json, read_pieces
 from .records import RecordConverter, convert_records, field_of, jobs_option, request_of
 from .writing import visible, write_line
 
-_PARTS = {"content", "reasoning", "reasoning_content", "tool_calls"}
+_PARTS = {"content", *REASONING_KEYS, "tool_calls"}
 
 
 @click.command()

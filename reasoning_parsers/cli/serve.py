@@ -82,6 +82,13 @@ def _parser_flags(command: Any) -> Any:
 )
 @click.option("--timeout", default=600, type=_POSITIVE, metavar="SECONDS", help="How long the engine may be silent.")
 @click.option("--keep-alive", default=5, type=_POSITIVE, metavar="SECONDS", help="Between a quiet stream's comments.")
+@click.option(
+    "--shutdown-timeout",
+    default=120,
+    type=click.IntRange(1),
+    metavar="SECONDS",
+    help="How long running requests may go on after SIGTERM.",
+)
 @click.option("--max-body-mb", default=16, type=_POSITIVE, metavar="MB", help="The largest body of a request.")
 def serve(
     kind: str,
@@ -94,6 +101,7 @@ def serve(
     host: str,
     port: int,
     extra_body: dict[str, Any],
+    shutdown_timeout: int,
     max_body_mb: float,
     **flags: Any,
 ) -> None:
@@ -119,7 +127,7 @@ def serve(
     engine = _connect(kind, settings.upstream, model, settings.timeout, settings.api_key)
     engine.extra_body = extra_body
     if not (reasoning_parser or tool_call_parser or grammar):
-        reasoning_parser, tool_call_parser = _detected(engine)
+        reasoning_parser, tool_call_parser = _detected(engine, variables)
     factory = parser_factory(reasoning_parser, tool_call_parser, grammar, engine.tokenizer)
     make_parser: MakeParser = functools.partial(factory, whitespace=whitespace)
     parser = make_parser(chat_template_kwargs=variables)  # a bad flag fails the start, and not each request
@@ -129,7 +137,7 @@ def serve(
         app = create_app(engine, make_parser, settings)
     except ValueError as error:  # of the capture file's variables
         raise click.ClickException(visible(str(error))) from None
-    uvicorn.run(app, host=host, port=port, access_log=False, ws="none")
+    uvicorn.run(app, host=host, port=port, access_log=False, ws="none", timeout_graceful_shutdown=shutdown_timeout)
 
 
 def _is_loopback(host: str) -> bool:
@@ -162,10 +170,10 @@ def _connect(kind: str, url: str, model: str | None, timeout: float, api_key: st
         raise click.ClickException(visible(f"cannot use {url} as {kind}. {error}")) from None
 
 
-def _detected(engine: Engine) -> tuple[str | None, str | None]:
+def _detected(engine: Engine, variables: dict[str, Any]) -> tuple[str | None, str | None]:
     from ..detection.ranking import detect
 
-    found = detect(engine.template)
+    found = detect(engine.template, variables)
     if not (found.reasoning_parser or found.tool_parser):
         fault = f"the chat template shows neither reasoning nor tool calls ({'; '.join(found.reasons)})"
         raise click.ClickException(visible(f"{fault}. Name the format with --reasoning-parser or --tool-call-parser."))

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 
 from ..grammar.expressions import written
 from ..grammar.files import Grammar, format_of
-from ..message import Message
+from ..message import TEMPLATE_REASONING_KEYS, Message
 from . import sandbox
 from .pieces import TAG, first_marker, shared_end, shared_start
 from .probes import (
@@ -183,7 +183,7 @@ def _render(template: Template, hints: Hints) -> tuple[_Renderings, list[str]]:
 def _spellings(message: Message) -> Iterator[_Chat]:
     """The forms in which templates take an assistant's turn, the usual one first."""
     thought, answer = message.reasoning, message.content
-    keys = dict.fromkeys(("reasoning_content", "reasoning", "thinking", "tool_plan"), thought)
+    keys = dict.fromkeys((*TEMPLATE_REASONING_KEYS, "tool_plan"), thought)
     bodies: list[dict[str, Any]] = [{"content": answer}, {"content": answer or None}, {"content": answer, **keys}]
     if thought:
         text = [{"type": "text", "text": answer}] if answer else []

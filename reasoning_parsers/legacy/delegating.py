@@ -19,7 +19,7 @@ from ..engine.tokens.decoding import DecodedOutput
 from ..engine.tokens.vocabulary import added_tokens, compiled
 from ..errors import InvalidRequestError
 from ..inputs import check_text, read_ids
-from ..message import Delta, Message, ReasoningEnd
+from ..message import REASONING_KEYS, Delta, Message, ReasoningEnd
 from ..parser import Parser
 from ..selection import GrammarLike, Selection, select
 from .interface import ReasoningParser
@@ -294,8 +294,8 @@ class DelegatingParser(Parser):
             reasoning = message.reasoning
             message = message.model_copy(update={"reasoning": ""})
         else:
-            reasoning = message.get("reasoning") or message.get("reasoning_content") or ""
-            message = {**message, "reasoning": "", "reasoning_content": ""}
+            reasoning = next(filter(None, map(message.get, REASONING_KEYS)), "")
+            message = {**message, **dict.fromkeys(REASONING_KEYS, "")}
         answer = super().render(message)
         if start and end and not self._prompt_ended_reasoning:
             text = f"{start}{reasoning}{end}{answer}"

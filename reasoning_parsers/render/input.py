@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 
 from ..engine.problems import MENDED
 from ..errors import InvalidRequestError
-from ..message import Message
+from ..message import REASONING_KEYS, Message
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,7 @@ def read_message(given: Any) -> RenderInput:
     for key in ("function_call", "refusal", "audio"):
         if message.get(key):
             refuse(f"its `{key}` would be lost: only reasoning, content and tool_calls are written")
-    reasoning = {_text(message, key) for key in ("reasoning", "reasoning_content")} - {""}
+    reasoning = {_text(message, key) for key in REASONING_KEYS} - {""}
     if len(reasoning) > 1:
         refuse("`reasoning` and `reasoning_content` differ")
     calls = message.get("tool_calls") or []

@@ -21,7 +21,7 @@ from starlette.types import Receive, Scope, Send
 from ..completion import CompletionWriter
 from ..errors import InvalidRequestError
 from ..monitoring import Monitor, RawTurn
-from ..parser import Parser
+from ..parser import Parser, request_format
 from .engine import Engine
 from .markup import with_calls_as_text
 from .plan import Plan
@@ -65,6 +65,8 @@ class _ChatServer:
 
     def __init__(self, engine: Engine, make_parser: Callable[..., Parser], settings: ServerSettings) -> None:
         self._engine, self._make_parser, self._settings = engine, make_parser, settings
+        format = request_format(make_parser(chat_template_kwargs=settings.chat_template_kwargs)).format
+        self._effort_variables = engine.effort_variables(format.start.switches)
         self._monitor = Monitor()
         self._monitor.register_metrics()
 
@@ -128,8 +130,9 @@ class _ChatServer:
 
     async def _answer(self, chat: ChatRequest, upstream: Upstream, send: Send) -> None:
         engine, settings = self._engine, self._settings
+        variables = settings.chat_template_kwargs | chat.variables(self._effort_variables)
         # Schemas take time to check and to turn into constraints, and other streams must not wait for that.
-        plan = await asyncio.to_thread(Plan, chat, engine, settings.chat_template_kwargs | chat.variables())
+        plan = await asyncio.to_thread(Plan, chat, engine, variables)
         history = await asyncio.to_thread(self._history, chat, plan)
         prompt = await engine.render(upstream, history, plan.tools, plan.variables)
         await asyncio.to_thread(plan.prepare, self._make_parser, prompt)

@@ -10,7 +10,7 @@ from typing import Any, ClassVar, NamedTuple
 from ..constraints.spec import Spec
 from ..detection.template import Template
 from ..parser import Parser
-from .request import SAMPLING
+from .request import EFFORT, SAMPLING
 from .upstream import Upstream, UpstreamError
 
 Prompt = str | list[int]
@@ -77,9 +77,16 @@ class Engine(ABC):
 
     def __init__(self, name: str, tokenizer: Any, template: Any) -> None:
         self.name, self.tokenizer, self.template = name, tokenizer, template
-        text = Template.of(template).text  # none where the engine renders by code
-        self.omits_calls = bool(text) and "tool_calls" not in text
+        self._template_text = Template.of(template).text  # none where the engine renders by code
+        self.omits_calls = not self._may_read("tool_calls")
         self.extra_body: dict[str, Any] = {}
+
+    def effort_variables(self, switches: Sequence[str]) -> list[str]:
+        """The template's variables for `reasoning_effort`: that of the same name, or else the format's `switches`."""
+        return [EFFORT] if self._may_read(EFFORT) else list(filter(self._may_read, switches))
+
+    def _may_read(self, name: str) -> bool:
+        return not self._template_text or name in self._template_text
 
     @classmethod
     @abstractmethod

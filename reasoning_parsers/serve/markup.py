@@ -46,14 +46,14 @@ class CallMarkup(NamedTuple):
 
 def bridge_to_answer(parser: Parser, *, after_reasoning: bool) -> str:
     """What stands before the answer: from the end of the reasoning's text, or from the start of the turn."""
-    text = parser.render(Message(reasoning=_REASONING * after_reasoning, content=_CONTENT))
+    text = parser.render(Message(reasoning=_REASONING if after_reasoning else "", content=_CONTENT))
     return text[: text.index(_CONTENT)].rpartition(_REASONING)[2]
 
 
 def bridge_to_call(parser: Parser, *, after_reasoning: bool) -> tuple[str, CallMarkup]:
     """What stands before a call, as for an answer, and that call. The `parser` must take a call of any tool."""
     call = ToolCall("", _NAME, json.dumps({_KEY: _VALUE}))
-    text = parser.render(Message(reasoning=_REASONING * after_reasoning, tool_calls=[call]))
+    text = parser.render(Message(reasoning=_REASONING if after_reasoning else "", tool_calls=[call]))
     name = text.index(_NAME)
     start = min(_start_of_calls(parser, text), name)
     if arguments := _JSON_ARGUMENTS.search(text, name):

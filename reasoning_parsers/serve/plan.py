@@ -21,7 +21,7 @@ from ..schema.validation import ArgumentValidator, validator_of, violations
 from ..tools import read_tool_choice, read_tools, strict_tools
 from .engine import Engine, Prompt
 from .markup import CallMarkup, bridge_to_answer, bridge_to_call
-from .request import CONSTRAINTS, ChatRequest
+from .request import CONSTRAINTS, ChatRequest, cannot_honour
 
 _WRITABLE_NAME = re.compile(r"[\w.:/-]+")  # in any format, with no escape
 _DEMANDS = (problems.SCHEMA_VIOLATION.code, problems.MISSING_CALL.code)
@@ -53,7 +53,7 @@ class Plan:
         self.request, self.variables, self._engine = request, variables, engine
         self.sampling = request.sampling()
         if unknown := self.sampling.keys() - engine.sampling:
-            raise _cannot_honour(min(unknown), "this engine has no such option")
+            raise cannot_honour(min(unknown), "this engine has no such option")
         self.max_tokens = request.max_completion_tokens or request.max_tokens
         self.stop = [request.stop] if isinstance(request.stop, str) else request.stop
 
@@ -65,7 +65,7 @@ class Plan:
             self.tools = []
         self.forced = [key for key in self.schemas if name in (None, key)] if mode == "required" else []
         if mode == "required" and not self.forced:
-            raise _cannot_honour("tool_choice", f"`tools` lacks {name!r}" if name else "it needs at least one tool")
+            raise cannot_honour("tool_choice", f"`tools` lacks {name!r}" if name else "it needs at least one tool")
 
         given = [name for name in CONSTRAINTS if getattr(request, name) is not None]
         self._answer_option = given[-1] if given else "response_format"  # a `response_format` of text may stand beside
@@ -84,15 +84,15 @@ class Plan:
         except InvalidRequestError as error:
             if error.param in CONSTRAINTS:
                 raise
-            raise _cannot_honour(option, str(error).removesuffix(".")) from None  # it named only the constraint's kind
+            raise cannot_honour(option, str(error).removesuffix(".")) from None  # it named only the constraint's kind
         if "schema" in (self.request.response_format or {}):  # llama.cpp's own chat endpoint takes one there
-            raise _cannot_honour("response_format", "a schema belongs in `json_schema.schema`, with that `type`")
+            raise cannot_honour("response_format", "a schema belongs in `json_schema.schema`, with that `type`")
         if params is None or self.forced:  # a forced call leaves no answer to constrain
             return None, None
         spec = spec_of(params)
         schema = _as_schema(spec)
         if schema is None and spec.kind not in self._engine.enforces:
-            raise _cannot_honour(option, f"this engine cannot enforce a {spec.kind}, and it cannot be checked")
+            raise cannot_honour(option, f"this engine cannot enforce a {spec.kind}, and it cannot be checked")
         try:
             return spec, None if schema is None else validator_of(schema)
         except ValueError as error:
@@ -110,7 +110,7 @@ class Plan:
         )
         parser = self.make_parser()
         if self.tools and not request_format(parser).format.parses_calls:
-            raise _cannot_honour("tools", "this server runs with no tool-call parser")
+            raise cannot_honour("tools", "this server runs with no tool-call parser")
         if self.forced or strict_tools(self.tools):
             self._strict_parser = self.make_parser(strict=True)
         if self.is_steered:
@@ -119,7 +119,7 @@ class Plan:
     def _prepare_steering(self, parser: Parser) -> None:
         option = "tool_choice" if self.forced else self._answer_option
         if isinstance(parser, DelegatingParser):
-            raise _cannot_honour(option, "a hand-written reasoning parser cannot write the end of reasoning")
+            raise cannot_honour(option, "a hand-written reasoning parser cannot write the end of reasoning")
         start = request_format(parser).start()
         self.may_reason = bool(start.format.thoughts) and not (start.reasoning_is_over or start.has_content)
         writer = self.make_parser(tools=None, tool_choice="auto")
@@ -130,13 +130,13 @@ class Plan:
                 else:
                     self.bridges[reasons] = bridge_to_answer(writer, after_reasoning=reasons)
         except InvalidRequestError as error:
-            raise _cannot_honour(option, f"this format's markup cannot be written here ({error})") from None
+            raise cannot_honour(option, f"this format's markup cannot be written here ({error})") from None
         if self.forced and "structural_tag" in self._engine.enforces:
             constraint = parser.tool_constraint("xgrammar", self.request.parallel_tool_calls, best_effort=True)
             assert constraint is not None
             self.tag = spec_of(constraint)
         elif odd := [name for name in self.forced if not _WRITABLE_NAME.fullmatch(name)]:
-            raise _cannot_honour("tool_choice", f"a call of {odd[0]!r} cannot be forced, because of its name")
+            raise cannot_honour("tool_choice", f"a call of {odd[0]!r} cannot be forced, because of its name")
 
     @property
     def has_checks(self) -> bool:
@@ -155,13 +155,9 @@ class Plan:
         return found
 
 
-def _cannot_honour(option: str, reason: str) -> InvalidRequestError:
-    return InvalidRequestError(f"Cannot honour `{option}`: {reason}.", option)
-
-
 def _function_name(tool: dict[str, Any], index: int) -> str:
     if tool.get("type") != "function" or not isinstance(tool.get("function"), dict):
-        raise _cannot_honour("tools", f'tools[{index}] is not of the form {{"type": "function", "function": ...}}')
+        raise cannot_honour("tools", f'tools[{index}] is not of the form {{"type": "function", "function": ...}}')
     return str(tool["function"].get("name"))
 
 

@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import codecs
 import json
+from collections.abc import Sequence
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field, ValidationError
 from pydantic_core import from_json
 
 from ..errors import InvalidRequestError
+from ..message import TEMPLATE_REASONING_KEYS
 
 SAMPLING = frozenset(
     {"temperature", "top_p", "top_k", "min_p", "seed", "logit_bias"}
     | {"presence_penalty", "frequency_penalty", "repetition_penalty"}
 )
+EFFORT = "reasoning_effort"
 CONSTRAINTS = (
     "response_format",
     "structured_outputs",
@@ -28,7 +31,6 @@ _NOT_VARIABLES = frozenset(
     {"chat_template", "conversation", "conversations", "messages", "tools", "self", "tokenize"}
     | {"add_generation_prompt", "continue_final_message", "return_assistant_tokens_mask"}
 )
-_REASONING_KEYS = ("reasoning", "reasoning_content", "thinking")
 _Stop = Annotated[str, Field(min_length=1)]
 
 
@@ -130,27 +132,45 @@ class ChatRequest(_ClosedObject):
         """The sampling options that the request sets."""
         return self.model_dump(include=set(SAMPLING), exclude_none=True)
 
-    def variables(self) -> dict[str, Any]:
-        """What the request tells the chat template."""
+    def variables(self, effort_variables: Sequence[str]) -> dict[str, Any]:
+        """What the request tells the chat template, in which `effort_variables` stand for `reasoning_effort`."""
         if reserved := _NOT_VARIABLES & self.chat_template_kwargs.keys():
             fault = f"Invalid `chat_template_kwargs`: a request cannot set `{min(reserved)}`."
             raise InvalidRequestError(fault, "chat_template_kwargs")
-        effort = {} if self.reasoning_effort is None else {"reasoning_effort": self.reasoning_effort}
-        return effort | self.chat_template_kwargs
+        effort = self.reasoning_effort
+        if effort is None:
+            return self.chat_template_kwargs
+        if not effort_variables:
+            raise cannot_honour(EFFORT, "the chat template has no such variable, and no switch for reasoning")
+        values = {name: effort if name == EFFORT else effort != "none" for name in effort_variables}
+        return values | self.chat_template_kwargs
 
     def history(self) -> list[dict[str, Any]]:
         """The messages in the form that every template reads, with each call's arguments as a JSON object's text."""
-        return [_rewritten(message, f"messages.{index}") for index, message in enumerate(self.messages)]
+        history = []
+        result_ids: set[str | None] = set()  # of the tools' messages that follow
+        for index, message in reversed(list(enumerate(self.messages))):
+            history.append(_rewritten(message, f"messages.{index}", result_ids))
+            if message.role == "tool":
+                result_ids.add(message.tool_call_id)
+            else:
+                result_ids = set()
+        return history[::-1]
 
 
-def _rewritten(message: _HistoryMessage, place: str) -> dict[str, Any]:
+def cannot_honour(option: str, reason: str) -> InvalidRequestError:
+    """The error for an `option` that is valid, but that this server must refuse for the given `reason`."""
+    return InvalidRequestError(f"Cannot honour `{option}`: {reason}.", option)
+
+
+def _rewritten(message: _HistoryMessage, place: str, result_ids: set[str | None]) -> dict[str, Any]:
     found = message.model_dump(include={"name", "tool_call_id"}, exclude_none=True)
     found["role"] = "system" if message.role == "developer" else message.role
     found["content"] = _text(message.content, place)
     if reasoning := message.reasoning or message.reasoning_content:
-        found |= dict.fromkeys(_REASONING_KEYS, reasoning)
-    if message.tool_calls:
-        found["tool_calls"] = list(map(_rewritten_call, message.tool_calls))
+        found |= dict.fromkeys(TEMPLATE_REASONING_KEYS, reasoning)
+    if calls := _rewritten_calls(message.tool_calls or [], result_ids):
+        found["tool_calls"] = calls
     return found
 
 
@@ -166,13 +186,28 @@ def _is_text_part(part: Any) -> bool:
     return isinstance(part, dict) and part.get("type") == "text" and isinstance(part.get("text"), str)
 
 
-def _rewritten_call(call: _EarlierCall) -> dict[str, Any]:
-    """A call that was cut off gets no arguments. It stays, since a tool's message may answer it."""
-    arguments = call.function.arguments
-    if isinstance(arguments, str):
+def _rewritten_calls(calls: list[_EarlierCall], result_ids: set[str | None]) -> list[dict[str, Any]]:
+    """An incomplete call is left out, as in `Message.to_chat_template`, unless a tool's message may answer it.
+
+    Templates refuse a result that has no call, so such a call stays, with no arguments.
+    """
+    has_unmatched_result = bool(result_ids - {call.id for call in calls})
+    kept = []
+    for call in calls:
+        arguments = _arguments(call.function.arguments)
+        if arguments is not None or call.id in result_ids or has_unmatched_result:
+            function = {"name": call.function.name, "arguments": json.dumps(arguments or {}, ensure_ascii=False)}
+            kept.append({"id": call.id, "type": "function", "function": function})
+    return kept
+
+
+def _arguments(given: Any) -> dict[str, Any] | None:
+    """A call's arguments, or None where they are no JSON object. Some clients send nothing for an empty one."""
+    if given and isinstance(given, str):
         try:
-            arguments = from_json(arguments, allow_inf_nan=False)
+            given = from_json(given, allow_inf_nan=False)
         except ValueError:
-            arguments = None
-    text = json.dumps(arguments if isinstance(arguments, dict) else {}, ensure_ascii=False)
-    return {"id": call.id, "type": "function", "function": {"name": call.function.name, "arguments": text}}
+            return None
+    if not given:
+        return {}
+    return given if isinstance(given, dict) else None

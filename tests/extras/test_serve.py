@@ -60,7 +60,8 @@ def test_options_reach_the_engine(upstream, server):
 def test_history_is_rewritten_as_templates_want_it(upstream, server):
     upstream.play("Hello.")
     calls = [
-        {"id": str(n), "function": {"name": "f", "arguments": given}} for n, given in enumerate([OSLO, '{"ci', {}])
+        {"id": str(n), "function": {"name": "f", "arguments": given}}
+        for n, given in enumerate(['{"ci', OSLO, {}, "", "{"])
     ]
     messages = [
         {"role": "developer", "content": [{"type": "text", "text": "a"}, {"type": "text", "text": "b"}]},
@@ -71,7 +72,32 @@ def test_history_is_rewritten_as_templates_want_it(upstream, server):
     system, assistant, result = upstream.bodies("/apply-template")[0]["messages"]
     assert (system, result) == ({"role": "system", "content": "a\nb"}, messages[2])
     assert (assistant["content"], assistant["reasoning"], assistant["reasoning_content"]) == ("", "Hm.", "Hm.")
-    assert [call["function"]["arguments"] for call in assistant["tool_calls"]] == [OSLO, "{}", "{}"]
+    assert [call["function"]["arguments"] for call in assistant["tool_calls"]] == ["{}", OSLO, "{}", "{}"]
+
+
+@pytest.mark.parametrize(("result", "kept"), [({"role": "user"}, 0), ({"role": "tool"}, 1)])
+def test_an_incomplete_call_stays_in_the_history_only_for_its_result(upstream, server, result, kept):
+    upstream.play("Hello.")
+    cut = {"role": "assistant", "tool_calls": [{"id": "a", "function": {"name": "f", "arguments": '{"ci'}}]}
+    ask(server, messages=[cut, result, {"role": "assistant"}, {"role": "tool", "tool_call_id": "a"}])
+    assert len(upstream.bodies("/apply-template")[0]["messages"][0].get("tool_calls", [])) == kept
+
+
+def test_the_effort_sets_the_switch_of_a_template_that_has_no_effort(upstream, monkeypatch):
+    monkeypatch.setattr(upstream, "template", "{{ enable_thinking }}")
+    with in_thread(upstream.url) as server:
+        upstream.play("a", "b", "c")
+        ask(server, reasoning_effort="none")
+        ask(server, reasoning_effort="low")
+        ask(server, reasoning_effort="low", chat_template_kwargs={"enable_thinking": False})
+    sent = [body["chat_template_kwargs"] for body in upstream.bodies("/apply-template")]
+    assert sent == [{"enable_thinking": is_on} for is_on in (False, True, False)]
+
+
+def test_an_effort_that_can_have_no_effect_is_refused(upstream, monkeypatch):
+    monkeypatch.setattr(upstream, "template", "{{ messages }}")
+    with in_thread(upstream.url) as server, pytest.raises(openai.BadRequestError, match="`reasoning_effort`"):
+        ask(server, reasoning_effort="low")
 
 
 @pytest.mark.parametrize(

@@ -155,7 +155,7 @@ def test_steering_cancels_the_free_generation(upstream, server):
     assert upstream.dropped.wait(60)
 
 
-def test_a_slow_client_holds_the_engine_back(upstream, server):
+def test_a_slow_client_holds_the_engine_back_but_not_the_shutdown(upstream, tmp_path):
     stalled, most = threading.Event(), 10_000
 
     def flood(handler):
@@ -167,9 +167,12 @@ def test_a_slow_client_holds_the_engine_back(upstream, server):
             stalled.set()
 
     upstream.play(flood)
-    with connection(server) as link:
+    flags = f"--upstream={upstream.url}", "--shutdown-timeout=1"
+    with command(tmp_path / "log", *NAMED, *flags) as server, connection(server) as link:
         link.request("POST", CHAT, chat(stream=True))
         assert stalled.wait(60)
+        server.process.send_signal(signal.SIGTERM)
+        server.process.wait(60)
 
 
 def test_comments_keep_a_stream_alive_while_a_call_is_written(upstream, server):
@@ -294,6 +297,15 @@ def test_a_start_that_fails_says_why(upstream, flags, reason):
     upstream.play()
     result = CliRunner().invoke(main, ["serve", f"--upstream={upstream.url}", "--port=0", *flags])
     assert result.exit_code and reason in result.output
+
+
+def test_detection_gets_the_templates_variables(upstream, monkeypatch, caplog):
+    upstream.play()
+    monkeypatch.setattr("uvicorn.run", lambda *_, **__: None)
+    monkeypatch.setattr(upstream, "template", "{{ messages[0].content }}{% if deep %}<seed:think>{% endif %}")
+    flags = f"--upstream={upstream.url}", "--engine=llama.cpp", '--chat-template-kwargs={"deep": true}'
+    assert CliRunner().invoke(main, ["serve", *flags]).exit_code == 0
+    assert "Detected the reasoning parser seed_oss" in caplog.text
 
 
 def test_the_start_fails_where_the_upstream_is_down():
