@@ -29,19 +29,25 @@ Qwen3-Coder's calls with Qwen3's reasoning, for example:
 reasoning-parsers parse output.txt --reasoning-parser qwen3 --tool-call-parser qwen3_coder
 ```
 
-In a name, case does not matter, and `-` is the same as `_`. One name can select one family as a reasoning parser and
-another as a tool parser.
+In a name, case does not matter, and `-` is the same as `_`. A name may also keep the prefix `rp_` that it has in a
+server's flags. A *family* is a built-in grammar and the models that write its format. Many models take their two
+names from different rows, as Qwen3 does from `qwen3` and `hermes`. The same name can also stand in one row as a
+reasoning parser, and in another as a tool parser.
 
-- **Starts** says whether a turn begins inside reasoning when neither the prompt nor a switch decides.
+- **Starts** says whether a turn begins inside reasoning when neither the prompt nor a switch decides. "In a header"
+  means that the turn is a series of messages, and that each one's header says whether it is reasoning.
 - **Switch** lists the `chat_template_kwargs` that change this. The prompt overrides them, so pass it where you can.
-- **Cut** says whether a call that opens inside reasoning ends the reasoning. Where it "pauses", the reasoning
+- **Call ends reasoning** says whether the grammar lets a call's opener end reasoning (`&calls`), so that a
+  constraint can start there. Either way, the parser accepts a call inside reasoning only if it is
+  [the last thing in the turn](behaviour.md#drafts-and-quotations). The exception is "pauses", where the reasoning
   goes on after the call.
 - **Constrained** says whether [`tool_constraint`](tool-constraints.md) can force the family's calls.
 
-The notes under each family say where a server means something else by a name. "Unchecked" marks what no chat template
-or server's source confirms, and "from memory" what was written down without one at hand.
+The notes under each family say where a server's own parser of that name differs, and "here" in them means in this
+library. "Unchecked" marks what no chat template or server's source confirms, and "from memory" marks what was written
+down without one at hand. Test those parts against your model with [`reasoning-parsers check`](cli.md#check).
 
-| Family | Models | Reasoning parser | Tool parser | Starts | Switch | Cut | Constrained |
+| Family | Models | Reasoning parser | Tool parser | Starts | Switch | Call ends reasoning | Constrained |
 | --- | --- | --- | --- | --- | --- | --- | --- |"""
 FROM_TOKENIZER = (
     "| [hf](response-template.md) | Any whose tokenizer has a `response_template` | `hf`, `response_template` "
@@ -57,11 +63,13 @@ pair is built.
 | --- | --- | --- |"""
 FAMILIES = """| hf | hf | it describes the whole turn |
 
-Those tool families are refused with every other reasoning family too. Each half also works alone.
+The reverse holds too: the tool families in this table cannot be paired with any other reasoning family. Any of these
+parsers can still be used alone.
 
 ## Families
 
-In the examples, `R` is reasoning, `C` is content, and `f` and `g` are tools. Each corpus has more."""
+In the examples, `R` is reasoning, `C` is content, and `f` and `g` are tools. Each family's corpus, which
+is its file of test cases, has more examples."""
 
 
 def prose(text: str) -> str:

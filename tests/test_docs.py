@@ -16,15 +16,6 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # These pages' examples need a back end or a model, so tests/extras runs them.
 NEED_EXTRAS = {"structured-output.md", "tool-constraints.md", "transformers.md", "detect.md", "rollouts.md"}
 NEED_A_HOST = {"tensorrt-llm.md"}
-# What an example takes for granted.
-GIVEN = {
-    "response-template.md": """
-from types import SimpleNamespace
-from reasoning_parsers import Parser
-fields = {"thinking": {"open": "<t>", "close": "</t>"}, "content": {}}
-tokenizer, tools, prompt = SimpleNamespace(response_template={"start_anchor": "<a>", "fields": fields}), None, "<a>"
-"""
-}
 # In place of the quickstart's block that downloads a tokenizer. tests/extras runs that block too.
 TOY_TOKENIZER = """
 import sys
@@ -53,7 +44,7 @@ def run(blocks, folder, cwd=ROOT):
 )
 def test_the_examples_run(page, tmp_path):
     blocks = [TOY_TOKENIZER if block.startswith("from transformers") else block for block in examples(page)]
-    run([GIVEN.get(page.name, ""), *blocks], tmp_path)
+    run(blocks, tmp_path)
 
 
 def test_the_rules_give_the_results_that_their_examples_show():
