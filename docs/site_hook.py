@@ -1,4 +1,4 @@
-"""Lets MkDocs build pages whose links are written for the repository.
+"""Lets MkDocs build pages that are written for the repository.
 
 The README becomes the home page. Any other file outside docs/ that a page links to is copied into the site under
 repository/, as a page if it is Markdown and otherwise as plain text. A link to a folder becomes its label. A link to
@@ -42,12 +42,22 @@ def with_site_links(page, linked):
     return CODE_OR_LINK.sub(rewrite, page.read_text(encoding="utf-8"))
 
 
+def with_plain_bars(markdown):
+    """In a table, GitHub needs a backslash before a `|` even inside code. MkDocs would show that backslash."""
+
+    def in_row(row):
+        return re.sub(r"(`+).*?\1", lambda code: code[0].replace("\\|", "|"), row[0])
+
+    return re.sub(r"(?m)^\|.*", in_row, markdown)
+
+
 def on_files(files, config):
     waiting, done = [ROOT / "README.md", *DOCS.glob("*.md")], set()
     while waiting:
         if (source := waiting.pop()) not in done:
             done.add(source)
-            content = with_site_links(source, waiting) if source.suffix == ".md" else source.read_bytes()
+            is_page = source.suffix == ".md"
+            content = with_plain_bars(with_site_links(source, waiting)) if is_page else source.read_bytes()
             if original := files.get_file_from_path(place_in_site(source)):
                 files.remove(original)
             files.append(File.generated(config, place_in_site(source), content=content))

@@ -48,8 +48,8 @@ class Parser:
         whitespace: "trim" removes whitespace that touches a marker at either end of a field, and "keep" leaves it.
         interleaved: Whether reasoning may open again after content. None leaves that to the grammar.
         match_tokens: Whether, where ids are given, only an added token makes a marker, and not its spelling.
-        strict: Whether to add a problem for all that was tolerated, for arguments that fail their schema, and for a
-            call that `tool_choice` demands in vain. No field changes.
+        strict: Whether to also report each departure from the format, arguments that fail their schema, and a missing
+            call that `tool_choice` demands. The reasoning, the content and the calls stay the same.
     """
 
     _stream: Stream
