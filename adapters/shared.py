@@ -207,13 +207,13 @@ class SegmentStream:
     Args:
         parser: The parser of the stream.
         request_id: The id under which the stream's problems are reported.
-        **terms: The request's terms, as `RawTurn` takes them, for a turn that is captured.
+        **options: The request's options, as `RawTurn` takes them, for a turn that is captured.
     """
 
-    def __init__(self, parser: Parser, request_id: str | None = None, **terms: Any) -> None:
+    def __init__(self, parser: Parser, request_id: str | None = None, **options: Any) -> None:
         self._parser = parser
         self._request_id = request_id
-        self._terms = terms
+        self._parser_options = options
         self._invalidator = CallInvalidator()
         self._output: list[str] = []  # kept only where turns are captured
 
@@ -227,7 +227,7 @@ class SegmentStream:
         """Ends the stream, reports its problems, and returns what was withheld."""
         segments = _segments([self._invalidator.passing(self._parser.finish()), self._invalidator.close()])
         message = self._parser.message
-        stage_monitor().report(message, self._request_id, RawTurn("".join(self._output), **self._terms))
+        stage_monitor().report(message, self._request_id, RawTurn("".join(self._output), **self._parser_options))
         if incomplete := _incomplete_indices(message):
             segments.append(Segment(incomplete=incomplete))
         return segments

@@ -62,7 +62,7 @@ class CompletionWriter:
             finish_reason: What overrides the message's own, such as "length" where the engine met its limit.
             fields: More fields for the choice.
         """
-        choice = _choice(message=message.to_openai(self._reasoning_key), **_ending(message, finish_reason), **fields)
+        choice = _choice(message=message.to_openai(self._reasoning_key), **ending(message, finish_reason), **fields)
         return {**self._head, "object": "chat.completion", "choices": [choice], "usage": usage.to_openai()}
 
     def event(self, delta: Delta) -> str:
@@ -80,7 +80,7 @@ class CompletionWriter:
             finish_reason: As for `whole`.
             fields: More fields for the last choice.
         """
-        chunks = [self._chunk([_choice(delta=self._with_role({}), **_ending(message, finish_reason), **fields)])]
+        chunks = [self._chunk([_choice(delta=self._with_role({}), **ending(message, finish_reason), **fields)])]
         if usage is not None:
             chunks.append({**self._chunk([]), "usage": usage.to_openai()})
         return "".join(map(_event, chunks)) + "data: [DONE]\n\n"
@@ -99,7 +99,8 @@ def _choice(**fields: Any) -> dict[str, Any]:
     return {"index": 0, "finish_reason": None, **fields}
 
 
-def _ending(message: Message, finish_reason: str | None) -> dict[str, Any]:
+def ending(message: Message, finish_reason: str | None = None) -> dict[str, Any]:
+    """The fields that say how a turn ended: the `finish_reason`, by default the `message`'s own, and its problems."""
     return {"finish_reason": finish_reason or message.finish_reason, "problems": list(map(asdict, message.problems))}
 
 

@@ -71,14 +71,14 @@ def _read_allowed_tools(choice: Any) -> _AllowedTools | None:
     choice = _as_plain_data(choice)
     if not isinstance(choice, Mapping) or choice.get("type") != "allowed_tools":
         return None
-    terms = choice.get("allowed_tools") or choice
-    if not isinstance(terms, Mapping) or not isinstance(terms.get("tools"), (list, tuple)):
+    allowed = choice.get("allowed_tools") or choice
+    if not isinstance(allowed, Mapping) or not isinstance(allowed.get("tools"), (list, tuple)):
         raise InvalidRequestError("allowed_tools must have a list of `tools`", "tool_choice")
-    mode = terms.get("mode") or "auto"
+    mode = allowed.get("mode") or "auto"
     if mode not in ("auto", "required"):
         raise InvalidRequestError('the mode of allowed_tools must be "auto" or "required"', "tool_choice")
     try:
-        return _AllowedTools(mode, frozenset(_read_any_form(terms["tools"])))
+        return _AllowedTools(mode, frozenset(_read_any_form(allowed["tools"])))
     except InvalidRequestError as error:
         raise InvalidRequestError(f"in allowed_tools, {error}", "tool_choice") from None
 

@@ -62,6 +62,20 @@ def test_bad_files_are_named(tmp_path):
     assert "cannot read 'none.jinja'" in run("detect", "none.jinja", status=1).output
 
 
+def test_slips_are_tried_in_a_format_that_needs_its_tools():
+    assert "ok    properties: calls with one slip" in run("check", "cline_xml", "--examples", 5).output
+
+
+def test_variables_with_no_template_are_refused():
+    assert "needs --model" in run("check", "kimi", "--chat-template-kwargs", '{"a": 1}', status=2).output
+
+
+def test_a_model_or_a_config_that_has_no_template_is_named(tmp_path):
+    assert "no such folder" in run("check", "kimi", "--model", tmp_path / "absent", status=1).output
+    config = saved(tmp_path / "tokenizer_config.json", "{}")
+    assert "chat_template.jinja beside" in run("check", "kimi", "--chat-template", config, status=1).output
+
+
 def test_a_missing_extra_gets_its_install_command(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "transformers", None)
     output = run("detect", saved(tmp_path / "a.jinja", "{{ 'only here' }}"), status=1).output

@@ -143,16 +143,16 @@ class ReasoningDetector(reasoning_parser.BaseReasoningFormatDetector):
             tool_choice = "none"  # nothing will read the calls of this request, so their markup is text
         request_id = getattr(request, "rid", None) or getattr(request, "request_id", None)
         self._request_id = request_id if isinstance(request_id, str) else None  # a batch has a list
-        self._terms: dict[str, Any] = {
+        self._parser_options: dict[str, Any] = {
             "tools": tools or None,
             "tool_choice": tool_choice,
             "prompt": prompt or None,
             "chat_template_kwargs": _template_variables(request),
         }
-        self._parser = shared.parser_factory(self.rp_name, self._tool_name)(self._tokenizer, **self._terms)
+        self._parser = shared.parser_factory(self.rp_name, self._tool_name)(self._tokenizer, **self._parser_options)
         if self._tool_detector_follows and not self._tool_name:
             before_tool_stage(self._parser)
-        self._stream = SegmentStream(self._parser, self._request_id, **self._terms)
+        self._stream = SegmentStream(self._parser, self._request_id, **self._parser_options)
         self.think_start_token = _opener_inside_a_message(self._parser)
         self.think_end_token = self._parser.reasoning_end_str or ""
         # SGLang writes earlier reasoning right after these two, where it would run into an opener that ends in a word.
@@ -160,12 +160,12 @@ class ReasoningDetector(reasoning_parser.BaseReasoningFormatDetector):
 
     def requires_reasoning(self) -> bool | None:
         """Whether a constraint must wait for the end of reasoning, or `None` where the model may yet choose."""
-        terms = request_format(self._parser)
-        if isinstance(self._parser, DelegatingParser) or terms.format.unsplit:  # no stream of ours follows reasoning
+        request = request_format(self._parser)
+        if isinstance(self._parser, DelegatingParser) or request.format.unsplit:  # no stream of ours follows reasoning
             is_open = bool(self._parser.parse("x").reasoning)
             is_closed = self._prompt.rstrip().endswith(self.think_end_token)
         else:
-            start = terms.start()
+            start = request.start()
             is_open = start.thought is not None
             is_closed = start.reasoning_is_over and bool(start.prompt_tail)
         if is_open:
@@ -176,7 +176,7 @@ class ReasoningDetector(reasoning_parser.BaseReasoningFormatDetector):
 
     def detect_and_parse(self, text: str) -> Any:
         """Splits `text`, a whole output."""
-        whole = read_whole(self._parser, text, self._request_id, RawTurn(text, **self._terms))
+        whole = read_whole(self._parser, text, self._request_id, RawTurn(text, **self._parser_options))
         passed_on = whole.content
         # SGLang sends text on unread where the tool detector sees no call in it, and warns where it wrongly sees one.
         if self._tool_name and (whole.calls or _has_markup(self._tool_name, self._tokenizer, whole.content)):

@@ -33,8 +33,12 @@ def selected(flag: str) -> str:
 
 def selected_of_ours(flag: str) -> str | None:
     """The same, where that name is ours."""
-    name = selected(flag)
-    return name if name.startswith(PREFIX) else None
+    return if_ours(selected(flag))
+
+
+def if_ours(name: str | None) -> str | None:
+    """`name` if it is one of ours, and otherwise None."""
+    return name if name and name.startswith(PREFIX) else None
 
 
 def own_name(name: str | None, kind: Kind, tokenizer: Any) -> str | None:

@@ -31,7 +31,7 @@ from reasoning_parsers.grammar.ids import DEFAULT_IDS
 from reasoning_parsers.parser import request_format
 
 from .. import shared
-from .names import own_name, selected_of_ours
+from .names import if_ours, own_name, selected_of_ours
 
 _TESTED_RELEASE = "1.0.1"
 _CHAT_MODULE = "sglang.srt.entrypoints.openai.serving_chat"
@@ -100,10 +100,6 @@ def _wrapped(original: Callable[..., Any], wrapper: Callable[..., Any]) -> Calla
     return method
 
 
-def _ours(name: str | None) -> str | None:
-    return name if name and name.startswith(shared.PREFIX) else None
-
-
 # Hooks. SGLang runs one after its target, with the target's result and then the target's arguments.
 
 
@@ -133,7 +129,7 @@ _HOOKS: dict[str, Callable[..., None]] = {
 
 def _start_monitoring(original: Callable[..., None], chat: Any, *args: Any, **kwargs: Any) -> None:
     original(chat, *args, **kwargs)
-    reasoning, tool = _ours(chat.reasoning_parser), _ours(chat.tool_call_parser)
+    reasoning, tool = if_ours(chat.reasoning_parser), if_ours(chat.tool_call_parser)
     if not (reasoning or tool):
         return
     shared.stage_monitor().register_metrics()  # SGLang has by now chosen the folder that its processes count in
@@ -180,7 +176,7 @@ def _id_in_the_familys_form(
     original: Callable[..., str], chat: Any, call_item: Any, history_tool_calls_cnt: int
 ) -> str:
     """Some templates write only a call's id into the history, or refuse one of another form."""
-    if name := _ours(chat.tool_call_parser):
+    if name := if_ours(chat.tool_call_parser):
         parser = shared.parser_factory(None, name)(chat.tokenizer_manager.tokenizer)
         notation = request_format(parser).format.notation
         if notation.ids != DEFAULT_IDS:

@@ -51,7 +51,7 @@ class ReasoningStage(reasoning_parser.BaseReasoningParser):
             prompt = self.reasoning_start if is_open else self.reasoning_end
             parser = make(chat_template_kwargs=variables, prompt=prompt)
         self._parser = before_tool_stage(parser)  # TensorRT-LLM does not say whether a tool parser follows
-        self._terms: dict[str, Any] = {"prompt": prompt, "chat_template_kwargs": chat_template_kwargs}
+        self._parser_options: dict[str, Any] = {"prompt": prompt, "chat_template_kwargs": chat_template_kwargs}
         self._output: list[str] = []  # kept only where turns are captured
 
     def _is_open(self, variables: Mapping[str, Any]) -> bool:
@@ -69,15 +69,15 @@ class ReasoningStage(reasoning_parser.BaseReasoningParser):
     @classmethod
     def resolve_unmarked_prompt(cls, tail: str) -> bool | None:
         """Whether reasoning is open after the prompt's `tail`, which ends in neither marker. None leaves that open."""
-        terms = request_format(_factory(cls.rp_name)(prompt=tail))
-        start = terms.start()
-        if start.prompt_tail is None or (not start.prompt_tail and terms.format.start.inside):
+        request = request_format(_factory(cls.rp_name)(prompt=tail))
+        start = request.start()
+        if start.prompt_tail is None or (not start.prompt_tail and request.format.start.inside):
             return None  # the request's switch decides
         return start.thought is not None
 
     def parse(self, text: str) -> Any:
         """Splits `text`, a whole output."""
-        return _reasoning_result(read_whole(self._parser, text, turn=RawTurn(text, **self._terms)))
+        return _reasoning_result(read_whole(self._parser, text, turn=RawTurn(text, **self._parser_options)))
 
     def parse_delta(self, delta_text: str) -> Any:
         """Splits `delta_text`, the next chunk."""
@@ -88,7 +88,7 @@ class ReasoningStage(reasoning_parser.BaseReasoningParser):
     def finish(self) -> Any:
         """Ends the stream, and returns what was withheld."""
         withheld = self._parser.finish()
-        shared.stage_monitor().report(self._parser.message, turn=RawTurn("".join(self._output), **self._terms))
+        shared.stage_monitor().report(self._parser.message, turn=RawTurn("".join(self._output), **self._parser_options))
         return _reasoning_result(withheld)
 
 

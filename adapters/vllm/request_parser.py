@@ -1,4 +1,4 @@
-"""One choice of one request: vLLM's terms go in, and vLLM's messages come out."""
+"""One choice of one request: vLLM's options go in, and vLLM's messages come out."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ _UNENFORCED = Problem("unenforced_constraint", "Reasoning never ended, so the re
 
 @dataclass
 class RequestParser:
-    """vLLM hands over a request's terms one by one, so the parser is made only when it is needed.
+    """vLLM hands over a request's options one by one, so the parser is made only when it is needed.
 
     Attributes:
         make: The factory of the selected parsers.
@@ -51,7 +51,7 @@ class RequestParser:
     _token_ids: list[int] | None = None  # of the stream, where its constraint waits for the end of reasoning
 
     def parser(self, prompt: Sequence[int] | None = None, tools: Sequence[Any] | None = None) -> Parser:
-        """A new parser for the terms so far. A `prompt` or `tools` takes the place of the request's."""
+        """A new parser for the options so far. A `prompt` or `tools` takes the place of the request's."""
         tools = tools or function_tools(self.request)
         if prompt is None:
             prompt = self._prompt_as_continued()
@@ -107,7 +107,7 @@ class RequestParser:
         return message.reasoning or None, message.content or None, calls
 
     def open(self) -> Parser:
-        """The parser of the stream. The first call fixes its terms."""
+        """The parser of the stream. The first call fixes its options."""
         if self.stream is None:
             self.stream = self.parser()
             self._texts = [] if monitor().captures else None
@@ -153,8 +153,8 @@ class RequestParser:
         if not message.problems:
             return
         tools = function_tools(self.request)
-        terms = self._prompt_as_continued(), tools, self._tool_choice(tools), self._template_kwargs()
-        monitor().report(message, _response_id(self.request), RawTurn(output, *terms, self.tokenizer))
+        options = self._prompt_as_continued(), tools, self._tool_choice(tools), self._template_kwargs()
+        monitor().report(message, _response_id(self.request), RawTurn(output, *options, self.tokenizer))
 
 
 @functools.cache

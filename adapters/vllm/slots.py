@@ -75,9 +75,9 @@ class ReasoningSlot(_GateBase):
         self._content_has_begun = False
 
     @classmethod
-    def _first_stage(cls, *terms: Any) -> Parser:
+    def _first_stage(cls, *options: Any) -> Parser:
         """This slot parses only where a tool parser of vLLM's own follows it."""
-        return before_tool_stage(cls.make(*terms))
+        return before_tool_stage(cls.make(*options))
 
     @functools.cached_property
     def _gate(self) -> Parser:

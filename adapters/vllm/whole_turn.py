@@ -21,7 +21,7 @@ from vllm.sampling_params import StructuredOutputsParams
 
 from reasoning_parsers import DelegatingParser
 from reasoning_parsers.constraints.for_xgrammar import structural_tag
-from reasoning_parsers.constraints.form import Loop, Node, Run, either, optional, row
+from reasoning_parsers.constraints.form import LAYOUT, Loop, Node, Run, either, optional, row
 from reasoning_parsers.engine.compile.reasoning import CallEffect, block_ends
 from reasoning_parsers.engine.request import RequestFormat
 from reasoning_parsers.grammar.alternatives import as_written, markers
@@ -34,7 +34,7 @@ from .request_parser import RequestParser, forces_a_call, hides_reasoning
 
 Tag = dict[str, Any]  # a part of a structural tag
 
-_LAYOUT = Run(r"[ \n]{0,4}")  # bounded, so that a model cannot stall
+_LAYOUT = Run(LAYOUT)
 
 
 def constrain_whole_turn(request: Any, asked_for: Any, request_parser: RequestParser) -> None:
@@ -43,7 +43,7 @@ def constrain_whole_turn(request: Any, asked_for: Any, request_parser: RequestPa
     Args:
         request: vLLM's request, to which vLLM has applied the tool slot's tag.
         asked_for: Its constraint before that, if it had one.
-        request_parser: Its terms, with the prompt.
+        request_parser: Its options, with the prompt.
     """
     constraint = request.extract_structured_outputs()
     if constraint is None or isinstance(parser := request_parser.parser(request_parser.prompt), DelegatingParser):
@@ -97,7 +97,7 @@ class _Turn:
         tokens = request.tokens
         self._start = start = request.start(for_tokens=True)
         self._format = format = tokens.format
-        self._added = {tokens.vocabulary.added[token]: token for token in tokens.markers}
+        self._added = tokens.marker_ids
         self._ends = markers(format.end)
         self._calls_allowed = request.options.calls_allowed
         self._header = self._written(format.header) if format.in_messages else ""

@@ -22,7 +22,9 @@ if TYPE_CHECKING:
 @click.option("--model", metavar="NAME|PATH", help="The model whose chat template and tokens it must fit.")
 @click.option("--chat-template", metavar="FILE", help="The chat template that it must fit.")
 @template_kwargs_option
-@click.option("--examples", type=click.IntRange(1), default=100, metavar="N", show_default=True, help="For a property.")
+@click.option(
+    "--examples", type=click.IntRange(1), default=100, metavar="N", show_default=True, help="Outputs to draw."
+)
 @plugin_options
 def check(
     grammar: str,
@@ -38,6 +40,8 @@ def check(
     """
     from ..testing import checking
 
+    if chat_template_kwargs is not None and not (model or chat_template):
+        raise click.UsageError("--chat-template-kwargs needs --model or --chat-template.")
     if model and is_gguf(model):
         model, chat_template = None, chat_template or model
     tokenizer = load_tokenizer(model) if model else None

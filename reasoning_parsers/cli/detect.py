@@ -43,7 +43,8 @@ def detect(
 ) -> None:
     """Print the parser flags for a model, or draft its grammar.
 
-    MODEL is a Hugging Face name, a folder, a chat template's file or a GGUF file. The reasons go to standard error.
+    MODEL is a Hugging Face name, a folder, a chat template's file, a tokenizer_config.json or a GGUF file. The
+    reasons go to standard error.
     """
     from ..detection import ranking
     from ..detection.outputs import detect_from_outputs
@@ -67,7 +68,9 @@ def detect(
 def _template(model: str) -> Template:
     from ..detection.template import Template
 
-    is_file = not os.path.isdir(model) and (os.path.exists(model) or model.endswith(".jinja") or is_gguf(model))
+    is_file = not os.path.isdir(model) and (
+        os.path.exists(model) or model.endswith((".jinja", ".json")) or is_gguf(model)
+    )
     return load_template(model) if is_file else Template.of(load_tokenizer(model))
 
 

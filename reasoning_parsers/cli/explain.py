@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import io
 import re
-import sys
 from collections import deque
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -16,10 +15,11 @@ from ..errors import InvalidRequestError
 from ..message import Message, Problem
 from ..parser import Parser, request_format
 from .options import MakeParser, parser_options, strict_option
-from .reading import NOT_UTF8, file_argument, keep_cr_option, load_json, read_pieces
-from .records import request_of
+from .reading import file_argument, keep_cr_option, read_pieces
+from .records import map_records, request_of
 from .writing import visible, write_line
 
+_Row = tuple[str, str, str]  # a label, a text and a style
 _STYLES = {"reasoning": "cyan", "content": "green", "tool_call": "yellow", "markup": "magenta", "problem": "red"}
 _MOST_HINTS = 3
 _MAY_HOLD_A_CALL = re.compile(r"[<{\[]")  # plain prose spares loading every grammar
@@ -42,29 +42,23 @@ def explain(file: io.BufferedReader, make_parser: MakeParser, strict: bool, keep
         output = "".join(read_pieces(file, keep_cr=keep_cr))
         _show(_rows(output, make_parser()))
         return
-    bad_lines = 0
-    for number, line in enumerate(file, 1):
-        try:
-            if text := line.decode("utf-8-sig", "surrogatepass").strip():
-                _show(_record_rows(load_json(text), number, make_parser))
-        except (InvalidRequestError, UnicodeDecodeError) as error:
-            bad_lines += 1
-            fault = NOT_UTF8 if isinstance(error, UnicodeDecodeError) else visible(str(error))
-            print(f"line {number}: {fault}", file=sys.stderr)
-    if bad_lines:
-        raise click.ClickException(f"{bad_lines} bad {'line was' if bad_lines == 1 else 'lines were'} left out.")
+    map_records(file, functools.partial(_explain_record, make_parser), 1, _show_record)
 
 
-def _record_rows(record: Any, number: int, make_parser: MakeParser) -> list[tuple[str, str, str]]:
-    if not isinstance(record, dict) or not isinstance(output := record.get("output"), str):
+def _explain_record(make_parser: MakeParser, record: dict[str, Any], text: str) -> tuple[Any, list[_Row]]:
+    """The record's request id, and the rows of its output."""
+    if not isinstance(output := record.get("output"), str):
         raise InvalidRequestError("a record must be a JSON object with text in the field 'output'")
-    request = request_of(record, ("prompt", "tools", "tool_choice", "chat_template_kwargs"))
-    title = f"line {number}" + (f", request {record['request_id']}" if record.get("request_id") else "")
-    rows = _rows(output, make_parser(**request))
-    return [("record", title.replace("\n", "↵"), "bold"), *rows, ("", "", "")]
+    return record.get("request_id"), list(_rows(output, make_parser(**request_of(record))))
 
 
-def _show(rows: Iterable[tuple[str, str, str]]) -> None:
+def _show_record(number: int, explained: tuple[Any, list[_Row]]) -> None:
+    request_id, rows = explained
+    title = f"line {number}" + (f", request {request_id}" if request_id else "")
+    _show([("record", title.replace("\n", "↵"), "bold"), *rows, ("", "", "")])
+
+
+def _show(rows: Iterable[_Row]) -> None:
     from rich.console import Console
     from rich.text import Text
 
@@ -79,8 +73,8 @@ def _show(rows: Iterable[tuple[str, str, str]]) -> None:
     write_line(shown.get().removesuffix("\n"))
 
 
-def _rows(output: str, parser: Parser) -> Iterator[tuple[str, str, str]]:
-    """Label, text and style. Each line names its kind, so that colour adds nothing that is needed."""
+def _rows(output: str, parser: Parser) -> Iterator[_Row]:
+    """Each line names its kind, so that colour adds nothing that is needed."""
     message = parser.parse(output)
     yield from _output_rows(output, message)
     yield "", "", ""
@@ -109,7 +103,7 @@ def _other_readers(message: Message, parser: Parser) -> list[str]:
     return readers_of_call(Sample(message.content, {"tools": tools}), other_than=request.format)
 
 
-def _output_rows(output: str, message: Message) -> Iterator[tuple[str, str, str]]:
+def _output_rows(output: str, message: Message) -> Iterator[_Row]:
     """The spans, broken by a row wherever a problem was met. Unlike a caret, that row survives wrapping and escapes."""
     marks = deque(sorted((p.position, p.code + _whereabouts(p)) for p in message.problems if p.position is not None))
     for span in message.spans:
@@ -124,7 +118,7 @@ def _output_rows(output: str, message: Message) -> Iterator[tuple[str, str, str]
         yield "here", f"↑ {note}", _STYLES["problem"]
 
 
-def _text_rows(kind: str, text: str) -> Iterator[tuple[str, str, str]]:
+def _text_rows(kind: str, text: str) -> Iterator[_Row]:
     if text:
         for line in text.replace("\n", "↵\n").removesuffix("\n").split("\n"):
             yield kind, line, _STYLES[kind]

@@ -134,6 +134,8 @@ def parser_factory(reasoning: str | None, tool: str | None, grammar: str | None,
 
 
 def load_tokenizer(model: str) -> Any:
+    if (os.path.isabs(model) or model.startswith(".")) and not os.path.exists(model):  # no model's name begins so
+        raise click.ClickException(f"cannot load the tokenizer of {model!r}: there is no such folder")
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")  # else it warns that torch is missing
     try:
         from transformers import AutoTokenizer
@@ -154,7 +156,14 @@ def is_gguf(path: str) -> bool:
 
 
 def load_template(path: str) -> Template:
-    """From a chat template's file or a GGUF file."""
+    """From a chat template's file, a `tokenizer_config.json` or a GGUF file."""
     from ..detection.template import Template
 
-    return Template.from_gguf(path) if is_gguf(path) else Template(read_file(path))
+    if is_gguf(path):
+        return Template.from_gguf(path)
+    if not path.lower().endswith(".json"):
+        return Template(read_file(path))
+    config = load_json(read_file(path))
+    if not isinstance(config, dict) or not config.get("chat_template"):
+        raise click.ClickException(f"{path!r} has no `chat_template`. It may be in a chat_template.jinja beside it.")
+    return Template.from_config(config)

@@ -10,13 +10,14 @@ from typing import Any
 
 import click
 
+from ..completion import ending
 from ..errors import InvalidRequestError
 from ..message import Message
 from .options import MakeParser, is_given, parser_options, reasoning_key_option, refuse_jsonl_options, strict_option
 from .reading import file_argument, keep_cr_option, read_pieces
 from .records import RecordConverter, convert_records, field_of, jobs_option, loaded, map_records, request_of
 from .summary import Summary, Traits
-from .writing import ending, json_text, result, write_line
+from .writing import json_text, result, write_line
 
 
 @click.command()
@@ -97,7 +98,7 @@ class _RecordParser:
 
     def _message(self, record: dict[str, Any]) -> Message:
         ids = [] if self.ids_field is None else _ids_in(record, self.ids_field)
-        parser = self.make_parser(**request_of(record, ("prompt", "tools", "tool_choice", "chat_template_kwargs")))
+        parser = self.make_parser(**request_of(record))
         if self.output_field is None:
             return parser.parse_ids(ids)
         if not isinstance(output := field_of(record, self.output_field), str):

@@ -19,6 +19,7 @@ from .reading import NOT_UTF8, load_json
 from .writing import json_text, visible, write_line
 
 _STRING_OR_CONSTANT = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"|(NaN|-?Infinity)')
+_REQUEST_FIELDS = ("prompt", "tools", "tool_choice", "chat_template_kwargs")
 _INDEX = re.compile(r"-?[0-9]{1,9}")
 
 jobs_option = click.option("--jobs", type=click.IntRange(1, 256), default=1, metavar="N", help="Processes for --jsonl.")
@@ -88,7 +89,7 @@ def loaded(value: Any, field: str) -> Any:
         raise InvalidRequestError(f"the field {field!r}: {error}") from None
 
 
-def request_of(record: dict[str, Any], names: tuple[str, ...]) -> dict[str, Any]:
+def request_of(record: dict[str, Any], names: tuple[str, ...] = _REQUEST_FIELDS) -> dict[str, Any]:
     """The fields that override flags. Tables write null for a missing one."""
     request = {name: record[name] for name in names if record.get(name) is not None}
     request |= {name: loaded(request[name], name) for name in ("tools", "chat_template_kwargs") if name in request}

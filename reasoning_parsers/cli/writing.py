@@ -10,6 +10,7 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
+from ..completion import ending
 from ..message import Message
 
 # C0 but for the newline, DEL, C1, bidi controls, line separators, and the lone surrogates that UTF-8 cannot hold.
@@ -27,14 +28,6 @@ def one_line(text: str) -> str:
 
 def json_text(value: Any, indent: int | None = None) -> str:
     return visible(json.dumps(value, ensure_ascii=False, indent=indent))
-
-
-def ending(message: Message) -> dict[str, Any]:
-    problems = [
-        {"code": problem.code, "message": problem.message, "call": problem.call, "position": problem.position}
-        for problem in message.problems
-    ]
-    return {"finish_reason": message.finish_reason, "problems": problems}
 
 
 def result(message: Message, reasoning_key: str) -> dict[str, Any]:

@@ -19,7 +19,7 @@ from ..schema.regexes import exactly, regex_text
 from ..schema.relaxing import relaxed
 from ..schema.rewriting import drop_idle_keywords, spell_strings_for_xgrammar
 from ..schema.strings import STRING_KEYWORDS, bars_escapes
-from ..schema.subschemas import JsonSchema, inlined_size, resolve, subschemas
+from ..schema.subschemas import JsonSchema, gather_definitions, inlined_size, resolve, subschemas
 from ..schema.types import Schema, named_types, standardize_type, type_names, type_of
 from .form import Json
 from .spec import Spec
@@ -62,7 +62,7 @@ class Parameters:
             standardize_type(node)
         drop_idle_keywords(root)
         nodes = subschemas(root)
-        self._definitions = _gather_definitions(root, nodes)
+        self._definitions = {"$defs": gather_definitions(root)}
         _close_objects(root, nodes)
         if not root.keys() & _BRANCHING:
             root["type"] = "object"
@@ -173,18 +173,6 @@ def any_arguments(*, for_xgrammar: bool) -> Parameters:
     parameters = Parameters({"type": "object"}, for_xgrammar=for_xgrammar, is_relaxed=True)
     parameters.left_out.add("parameters")
     return parameters
-
-
-def _gather_definitions(root: JsonSchema, nodes: list[JsonSchema]) -> JsonSchema:
-    """Points every `$ref` into one new `$defs`, which is returned, and takes the old ones out of the root."""
-    referring = [node for node in nodes if "$ref" in node]
-    targets = {node["$ref"]: resolve(node["$ref"], root) for node in referring}
-    names = {reference: f"d{number}" for number, reference in enumerate(targets)}
-    for node in referring:
-        node["$ref"] = f"#/$defs/{names[node['$ref']]}"
-    for keyword in ("$defs", "definitions", "$id", "$schema"):
-        root.pop(keyword, None)
-    return {"$defs": {names[reference]: target for reference, target in targets.items()}}
 
 
 def _close_objects(root: JsonSchema, nodes: list[JsonSchema]) -> None:

@@ -41,7 +41,7 @@ class _LarkWriter:
         if isinstance(node, str):
             return " ".join(map(_words, tokens_and_text(node, self._added)))
         if isinstance(node, Data):
-            return _quote(node.text) if node.undivided else _words(node.text)
+            return lark_string(node.text) if node.undivided else _words(node.text)
         if isinstance(node, Json):
             return self._json(node)
         if isinstance(node, Run):
@@ -92,10 +92,10 @@ class _LarkWriter:
         if not (isinstance(lead, str) and node.closer in lead):  # an added token ends the text
             return self._text([text], Run("", then=node.then))
         through, _, rest = node.then.partition(node.closer)
-        lexeme = f"({text} {_quote(through + node.closer)})"
+        lexeme = f"({text} {lark_string(through + node.closer)})"
         if node.least:
             too_soon = _repeated(_ANY_CHARACTER, 0, node.least + len(through) - 1)
-            lexeme += f" & ~({too_soon} {_quote(node.closer)} ANY)"
+            lexeme += f" & ~({too_soon} {lark_string(node.closer)} ANY)"
         name = self.names.setdefault(self._lexeme(lexeme), f"{_LAZY}{len(self.names)}")
         return f"{name} {self.write(rest)}"
 
@@ -107,7 +107,7 @@ class _LarkWriter:
             lead, after = after[0], after[1:]
         cut = min((lead.index(marker) + len(marker) for marker in node.barred if marker in lead), default=len(lead))
         if cut:
-            parts = [*parts, _quote(lead[:cut])]
+            parts = [*parts, lark_string(lead[:cut])]
         lexeme = self._lexeme(" ".join(parts)) if parts else ""
         return " ".join([lexeme, *map(_words, [lead[cut:], *after])])
 
@@ -116,10 +116,11 @@ def _words(piece: str | int) -> str:
     """A lexeme for each word and each other character, so that none runs on past the end of a rival."""
     if isinstance(piece, int):
         return f"<[{piece}]>"
-    return " ".join(map(_quote, re.findall(r"(?s)\w+|.", piece)))
+    return " ".join(map(lark_string, re.findall(r"(?s)\w+|.", piece)))
 
 
-def _quote(text: str) -> str:
+def lark_string(text: str) -> str:
+    """`text` as a string literal of llguidance's Lark."""
     return json.dumps(text, ensure_ascii=False).replace("\x7f", r"\u007f")
 
 
@@ -135,4 +136,4 @@ def _repeated(character: str, least: int, most: int | None) -> str:
 def _without(lexeme: str, barred: tuple[str, ...]) -> str:
     if not barred:
         return lexeme
-    return f"({lexeme} & ~(ANY ({' | '.join(map(_quote, barred))}) ANY))"
+    return f"({lexeme} & ~(ANY ({' | '.join(map(lark_string, barred))}) ANY))"

@@ -15,6 +15,7 @@ from functools import lru_cache
 from ..engine.tokens.added import AddedTokenSplitter
 from ..schema.regexes import Characters, Regex, Repetition, regex_text
 
+LAYOUT = r"[ \n]{0,4}"  # the whitespace around a marker: bounded, so that a model cannot stall
 _CLASS_ESCAPES = {"\n": r"\n", "\r": r"\r", "\t": r"\t"} | {character: "\\" + character for character in "\\[]^-"}
 
 

@@ -5,13 +5,12 @@ The parser takes JSON's spelling in all three, so whatever cannot be spelled out
 
 from __future__ import annotations
 
-import re
 from dataclasses import dataclass, replace
 from typing import Any
 
 from ..engine.values.json_text import quoted
 from ..render.input import read_arguments
-from ..render.spellings import notate
+from ..render.spellings import is_bare_key, notate
 from ..schema.regexes import ANY_CHARACTER
 from ..schema.strings import bars_escapes, json_text_from
 from ..schema.subschemas import JsonSchema, counts
@@ -21,7 +20,6 @@ from .members import ANY_KEY, KEY_ALPHABET, members
 from .strings import RawString
 
 _SINGLE_QUOTED = Run(r"""'([^'\\\n\r]|\\['"\\nrt])*'""")
-_BARE_KEY = re.compile(r"[\w.$-]+")
 _IN_JSON_STRING = ANY_CHARACTER.without([*'"\\', *map(chr, range(0x20))])
 _WITH_ESCAPE = r'[^"\\\x00-\x1f]*(?:\\(?:["\\bfnrt]|u00[01][0-9a-f])[^"\\\x00-\x1f]*)+'
 _LONG_NUMBER = Run(r"-?(?:0|[1-9][0-9]*)(?:\.[0-9]{7,}|(?:\.[0-9]+)?[eE][+-]?[0-9]+)")
@@ -79,7 +77,7 @@ class LiteralConstraint:
         def member(key: str | None, node: Any) -> Node:
             if key is None:
                 return row(self._undeclared_key(option), self._spaced(":"), self._value_or_any_json(node))
-            spelled = key if self.quote and _BARE_KEY.fullmatch(key) else quoted(key)
+            spelled = key if self.quote and is_bare_key(key) else quoted(key)
             return row(self._data(spelled), self._spaced(":"), self._inner().value(node))
 
         inside = members(option, member, self._spaced(","), self.parameters)

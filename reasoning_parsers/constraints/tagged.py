@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 from ..grammar.expressions import VALUES, Choice, Element, Expr, Hole, Repeat, Splice, Text, holes, written
 from ..grammar.settings import Notation
+from ..render.spellings import as_attribute
 from ..schema.subschemas import JsonSchema, counts
 from ..schema.types import STRING, Schema
 from .arguments import Parameters, allow_only, is_unrestricted
@@ -27,9 +28,7 @@ _QUOTE_ENTITIES = ("&quot;", "&#")  # once decoded, they could undo JSON's quoti
 
 def word(notation: Notation, hole: str, text: str) -> Data:
     """`text` as `notation` writes it in `hole`, which is NAME or KEY."""
-    if hole in notation.entities:
-        text = text.replace("&", "&amp;").replace('"', "&quot;")
-    return Data(text)
+    return Data(as_attribute(text) if hole in notation.entities else text)
 
 
 class _ArgumentSpelling(NamedTuple):

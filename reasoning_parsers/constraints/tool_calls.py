@@ -35,12 +35,10 @@ from .arguments import Parameters, any_arguments
 from .calls import CallConstraint
 from .for_guidance import lark_grammar
 from .for_xgrammar import structural_tag
-from .form import Loop, Node, Run, either, row
+from .form import LAYOUT, Loop, Node, Run, either, row
 from .names import bare_names, named_markers, start_of_no_name
 from .params import LeftOut, ToolConstraint
-from .wrappers import SCHEMA_FAULTS, Wrapper, Wrappers, blaming, without_bare_loop
-
-_LAYOUT = r"[ \n]{0,4}"  # bounded, so that a model cannot stall
+from .wrappers import SCHEMA_FAULTS, Wrapper, Wrappers, blaming_tool, without_bare_loop
 
 
 def tool_constraint(
@@ -72,7 +70,7 @@ def tool_constraint(
     calls = without_bare_loop(calls)
     added = {}
     if backend == "guidance" or request.tokenizer is not None:  # llguidance matches an added token by its id alone
-        added = {request.tokens.vocabulary.added[token]: token for token in request.tokens.markers}
+        added = request.tokens.marker_ids
     schemas = {key: schema for key, schema in request.tools.items() if mode != "none" and name in (None, key)}
     tools = _call_constraints(request, calls, schemas, relaxed, for_xgrammar=backend == "xgrammar")
     node = _ConstraintBuilder(request, calls, tools, mode, parallel=parallel).turn()
@@ -100,10 +98,10 @@ def _call_constraints(
 
     tools = []
     for name, schema in schemas.items():
-        with blaming(name):
+        with blaming_tool(name):
             try:
-                terms = {"for_xgrammar": for_xgrammar, "is_relaxed": name in relaxed}
-                tools.append(checked(name, Parameters(schema, tools=len(schemas), **terms)))
+                options = {"for_xgrammar": for_xgrammar, "is_relaxed": name in relaxed}
+                tools.append(checked(name, Parameters(schema, tools=len(schemas), **options)))
             except SCHEMA_FAULTS:
                 if name not in relaxed:
                     raise
@@ -167,7 +165,7 @@ class _ConstraintBuilder:
         self._barred = tuple(sorted(barred))
         self._bare_openers = opening_markers(calls, at_start=True) - opening_markers(calls)
         self._has_bare = bool(self._bare_openers or self._bare_names)
-        self._layout = Run(_LAYOUT, self._barred)
+        self._layout = Run(LAYOUT, self._barred)
         self._free_text = Run("", self._barred, free=True)
 
         closer = format.answers[0].closer if format.answers else None
@@ -213,7 +211,7 @@ class _ConstraintBuilder:
         if not self._has_bare:
             return [self._free_text]
         initials = {marker[0] for marker in (*self._bare_openers, *self._barred)}
-        start = r"\n" if self._is_direct else _LAYOUT + start_of_no_name(self._bare_names, initials)
+        start = r"\n" if self._is_direct else LAYOUT + start_of_no_name(self._bare_names, initials)
         return [replace(self._free_text, pattern=start), self._layout]
 
     def _entry(self, contents: list[_Content], opener: str) -> Node:

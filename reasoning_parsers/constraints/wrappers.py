@@ -24,7 +24,7 @@ SCHEMA_FAULTS = (ValueError, TypeError, AttributeError, RecursionError)  # a sch
 
 
 @contextlib.contextmanager
-def blaming(name: str) -> Iterator[None]:
+def blaming_tool(name: str) -> Iterator[None]:
     """Words a failure as a fault of one tool."""
     try:
         yield
@@ -146,7 +146,7 @@ def _any_call(rows: list[tuple[Node, ...]]) -> Node:
 
 
 def _tool_part(expr: Hole | Record | Repeat | Sequence, tool: CallConstraint) -> Node:
-    with blaming(tool.name):
+    with blaming_tool(tool.name):
         try:
             return tool.part(expr)
         except SCHEMA_FAULTS:

@@ -16,7 +16,7 @@ from typing import NamedTuple
 from ..errors import GrammarError
 from ..grammar.files import Grammar
 from ..grammar.pairs import Pair
-from ..response_template.anchors import quoted
+from ..grammar.syntax import as_literal
 from .draft_calls import CallRules, call_candidates
 from .draft_turn import Markers, TurnOutline, outline_turn, start_settings
 from .observation import Hints, observe
@@ -38,7 +38,9 @@ class Draft(NamedTuple):
     misread: list[str]
 
 
-class _Trial(NamedTuple):
+class _Candidate(NamedTuple):
+    """The lines of a grammar that loads, and what it misreads."""
+
     lines: list[str]
     faults: dict[str, Differences]  # by the title of the probe
 
@@ -55,11 +57,11 @@ def draft(template: Template) -> Draft:
     """
     seen = observe(template, _hints(template.text))
     turn = outline_turn(seen)
-    best: _Trial | None = None
-    for trial in _trials(seen, turn):
-        if best is None or trial.cost < best.cost:
-            best = trial
-        if not trial.faults:
+    best: _Candidate | None = None
+    for candidate in _candidates(seen, turn):
+        if best is None or candidate.cost < best.cost:
+            best = candidate
+        if not candidate.faults:
             break
     if best is None:
         shows_any = any(probe.message.reasoning or probe.message.tool_calls for probe in seen.probes)
@@ -79,41 +81,44 @@ def _hints(text: str) -> Hints:
     return Hints(settings, {closer: closer.replace("/", "", 1) for closer in closers})
 
 
-def _trials(seen: Observed, turn: TurnOutline) -> Iterator[_Trial]:
+def _candidates(seen: Observed, turn: TurnOutline) -> Iterator[_Candidate]:
     """Each candidate that loads. Only where none does are the calls, or else the blocks of text, left out."""
-    candidates = list(call_candidates(seen, turn))
+    call_rules = list(call_candidates(seen, turn))
     plain = TurnOutline(turn.header, turn.end)
-    choices = [[(outline, calls) for calls in candidates] for outline in (turn, plain)]
+    choices = [[(outline, calls) for calls in call_rules] for outline in (turn, plain)]
     if turn.thought.opener or turn.answer.closer:
         choices.append([(turn, _NO_CALLS)])
     for choice in choices:
         texts = dict.fromkeys(tuple(_lines(seen, outline, calls)) for outline, calls in choice)
-        trials = filter(None, (_trial(seen, list(lines)) for lines in texts))
-        if first := next(trials, None):
-            yield from itertools.chain([first], trials)
+        loaded = filter(None, (_tried(seen, list(lines)) for lines in texts))
+        if first := next(loaded, None):
+            yield from itertools.chain([first], loaded)
             return
 
 
-def _trial(seen: Observed, lines: list[str]) -> _Trial | None:
+def _tried(seen: Observed, lines: list[str]) -> _Candidate | None:
+    """What the grammar of these `lines` makes of the probes, or None if it does not load."""
     try:
         grammar = Grammar("\n".join(lines))
         pair = Pair.of_available_halves(grammar, grammar)
     except GrammarError:
         return None
     faults = {probe.title: probe.differences(probe.read(pair)) for probe in seen.probes}
-    return _Trial(lines, {title: parts for title, parts in faults.items() if parts})
+    return _Candidate(lines, {title: parts for title, parts in faults.items() if parts})
 
 
 def _lines(seen: Observed, turn: TurnOutline, calls: CallRules) -> list[str]:
     def block(markers: Markers, hole: str) -> str:
         items = ["header?"] if turn.in_messages else []
         exact = "@" if re.fullmatch(r"\w+\s+", markers.opener) else ""  # or it would match the start of a longer word
-        items += [exact + quoted(markers.opener), hole, *([quoted(markers.closer)] if markers.closer.strip() else [])]
+        items += [exact + as_literal(markers.opener), hole]
+        if markers.closer.strip():
+            items.append(as_literal(markers.closer))
         return " ".join(items) if markers.opener else ""
 
     rules = {
-        "header": quoted(turn.header) if turn.header.strip() else "",
-        "end": " | ".join(quoted(end) for end in (turn.end, calls.end) if end),
+        "header": as_literal(turn.header) if turn.header.strip() else "",
+        "end": " | ".join(as_literal(end) for end in (turn.end, calls.end) if end),
         "thought": block(turn.thought, "REASONING"),
         "answer": block(turn.answer, "CONTENT"),
         **calls.rules,
@@ -122,11 +127,11 @@ def _lines(seen: Observed, turn: TurnOutline, calls: CallRules) -> list[str]:
     return [*(f"{name:7} = {rule}" for name, rule in rules.items() if rule), *settings, *calls.settings]
 
 
-def _comments(seen: Observed, turn: TurnOutline, trial: _Trial) -> Iterator[str]:
-    right = len(seen.probes) - len(trial.faults)
+def _comments(seen: Observed, turn: TurnOutline, candidate: _Candidate) -> Iterator[str]:
+    right = len(seen.probes) - len(candidate.faults)
     yield f"A draft, which reads back {right} of the {len(seen.probes)} turns that the chat template wrote."
-    if trial.faults:
-        yield f"Misread: {'; '.join(trial.faults)}. `reasoning-parsers check` shows how."
+    if candidate.faults:
+        yield f"Misread: {'; '.join(candidate.faults)}. `reasoning-parsers check` shows how."
     yield from (f"Not seen: {gap}." for gap in _gaps(seen, turn))
     yield from (f"Note: {remark}." for remark in seen.remarks)
 

@@ -5,8 +5,8 @@ All known data is replaced by a mark for its hole, which leaves a *skeleton*. Wi
     one call    <calls><f N><k>K<v>V</v><k>K<v>W</v></f></calls>
     two calls   <calls><f N> ... </f>, <f N> ... </f></calls>
 
-Arguments and calls are both loops of which two turns were seen. What stands between the two turns holds the closer of
-the first, a separator and the opener of the second. The opener is what it shares with the text before the first turn,
+Arguments and calls are both loops of which two rounds were seen. What stands between the two rounds holds the closer of
+the first, a separator and the opener of the second. The opener is what it shares with the text before the first round,
 and the closer is what it shares with the text after the second. Where that can be cut in several ways, each gives a
 candidate, and draft.py keeps the one that reads the most probes back.
 """
@@ -20,8 +20,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from ..grammar.literals import is_punctuation
+from ..grammar.syntax import as_literal
 from ..message import ToolCall
-from ..response_template.anchors import quoted
 from .draft_turn import TurnOutline
 from .pieces import HOLES, TAG, first_marker, last_marker, pieces, shared_end, shared_start
 from .probes import A_CALL, LIST_CALL, NOTE, TIDE, TWO_CALLS, WEATHER, Observed
@@ -44,6 +44,8 @@ class CallRules(NamedTuple):
 
 
 class _LoopCut(NamedTuple):
+    """One way to divide the markup of a loop: `lead opener item closer separator opener item closer trail`."""
+
     lead: str
     opener: str
     closer: str
@@ -52,6 +54,8 @@ class _LoopCut(NamedTuple):
 
 
 class _Skeletons(NamedTuple):
+    """The skeletons of the probes with one call and with two."""
+
     one: str
     two: str  # empty where the template writes a single call only
     record: str  # the record of a call as a grammar states it, if there is one
@@ -113,7 +117,7 @@ def _marked(text: str, call: ToolCall, index: int) -> tuple[str, str, list[str]]
             break
     else:
         if found := re.search(braces, text):
-            text, settings = text.replace(found[0], _ARGS), [f"%quote {quoted(found[1])}"]
+            text, settings = text.replace(found[0], _ARGS), [f"%quote {as_literal(found[1])}"]
     text = text.replace(call.name, _NAME).replace(call.id, _ID).replace(string, _STRING)
     text = re.sub(f"(?<![a-z])(?:{key}|{other_key})(?![a-z])", _KEY, text)
     return re.sub(f"(?<![0-9]){number}(?![0-9])", _NUMBER, text), record, settings
@@ -135,7 +139,7 @@ def _record(members: dict[str, object], text: str, call: ToolCall, index: int) -
     if not keys.keys() >= {"NAME", "ARGS"}:
         return ""
     space = " " if '": ' in text else ""
-    return "{" + f",{space}".join(f"{quoted(key)}:{space}{hole}" for hole, key in keys.items()) + "}"
+    return "{" + f",{space}".join(f"{as_literal(key)}:{space}{hole}" for hole, key in keys.items()) + "}"
 
 
 # Loops
@@ -157,7 +161,7 @@ def _loops(before: str, between: str, after: str) -> Iterator[_LoopCut]:
 
 
 def _literals(text: str) -> str:
-    return _CUT.join(quoted(part) for part in _LITERAL.findall(text) if part)
+    return _CUT.join(as_literal(part) for part in _LITERAL.findall(text) if part)
 
 
 def _items(skeleton: str, names: dict[str, str] | None = None) -> str:
@@ -204,12 +208,12 @@ def _with_arguments(skeletons: _Skeletons, seen: Observed) -> Iterator[tuple[str
 def _argument_rules(
     loop: _LoopCut, to_string: str, to_number: str, notation: str, seen: Observed
 ) -> tuple[dict[str, str], list[str]]:
-    rules = {"arguments": f"(arg / {quoted(loop.separator)})?" if loop.separator else "arg*"}
+    rules = {"arguments": f"(arg / {as_literal(loop.separator)})?" if loop.separator else "arg*"}
     settings = []
     if to_string != to_number:  # the markup says which values are strings
         value = f"({_items(to_string)} STRING | {_items(to_number)} JSON)"
     elif item := _item_tag(loop, to_string, seen):
-        value, settings = _joined(_items(to_string), "(VALUE | arg*)"), [f"%item {quoted(item)}"]
+        value, settings = _joined(_items(to_string), "(VALUE | arg*)"), [f"%item {as_literal(item)}"]
     else:
         value = _joined(_items(to_string, {_TYPE: "TYPE"}), notation)
     rules["arg"] = _joined(_items(loop.opener), "KEY", value, _items(loop.closer))
@@ -268,7 +272,7 @@ def _without_end(turn: TurnOutline, after: str) -> tuple[str, str]:
 
 
 def _optional(marker: str) -> str:
-    return f"{quoted(marker)}?" if marker.strip() else ""
+    return f"{as_literal(marker)}?" if marker.strip() else ""
 
 
 def _needs_anchor(opener: str, body: str) -> bool:
@@ -281,9 +285,9 @@ def _wrapped(loop: _LoopCut, header: str, body: str) -> dict[str, str]:
     separator, is_wrapped = loop.separator, bool((loop.lead + loop.trail).strip())
     anchor = "^" if _needs_anchor(loop.lead + loop.opener, body) and not header else ""
     if anchor and not is_wrapped and (TAG.match(separator) or not is_punctuation(first_marker(separator) + " ")):
-        return {"call": f"(^ | {quoted(separator)}) {call}"}  # the prompt holds the first call's opener
+        return {"call": f"(^ | {as_literal(separator)}) {call}"}  # the prompt holds the first call's opener
     if not (is_wrapped or anchor or separator.strip()):
         opener, closer = (loop.lead or separator) + loop.opener, loop.closer
         return {"call": _joined(header, _items(opener), body, _items(closer))}
-    repeated = f"call / {quoted(separator)}" if separator else "call+"
+    repeated = f"call / {as_literal(separator)}" if separator else "call+"
     return {"calls": _joined(header, anchor, _items(loop.lead), repeated, _items(loop.trail)), "call": call}

@@ -72,6 +72,7 @@ class TurnOutline:
 
 
 def outline_turn(seen: Observed) -> TurnOutline:
+    """The markers that the probes and the generation prompts show."""
     turn = TurnOutline(_header(seen))
     if probe := seen.probe(REASONED_ANSWER) or seen.probe(REASONED_CALL):
         _read_thought(turn, probe)
@@ -83,6 +84,7 @@ def outline_turn(seen: Observed) -> TurnOutline:
 
 
 def _header(seen: Observed) -> str:
+    """What all generation prompts and turns have in common after the user's message, less that message's own end."""
     prompts = [end for _, end in seen.prompt_ends]
     answer = seen.probe(AN_ANSWER)
     if answer and answer.continues:
@@ -98,6 +100,7 @@ def _header(seen: Observed) -> str:
 
 
 def _read_thought(turn: TurnOutline, probe: Probe) -> None:
+    """Sets the markers of reasoning in `turn`, from what stands around the reasoning of a `probe`."""
     opener, _, after = turn.text_of(probe).partition(REASONING)
     # What every turn has of the opener was taken for a part of the header.
     if not opener.strip() or (re.match(r"\w+", opener) and last_marker(opener) and last_marker(turn.header)):
@@ -137,6 +140,7 @@ def _closing_tag(opener: str) -> str:
 
 
 def _read_answer(turn: TurnOutline, probe: Probe, seen: Observed) -> None:
+    """Sets the markers of the answer and the end token in `turn`, from what stands around the answer of a `probe`."""
     lead, _, ending = turn.text_of(probe).partition(ANSWER)
     opener = turn.thought.without_empty_block(lead.replace(REASONING, ""))
     if opener.strip() == turn.thought.opener.strip():

@@ -52,7 +52,7 @@ _PROMPT, _QUESTION_ALONE, _EARLIER_ANSWER = ("prompt", 0), ("question", 0), ("ea
 
 
 class Hints(NamedTuple):
-    """What is worth a try on a template."""
+    """The variables and the markers of reasoning that are worth trying on a template."""
 
     settings: list[tuple[str, Any]]  # each a variable and a value for it
     openers: dict[str, str]  # of reasoning, by closer
@@ -125,7 +125,7 @@ class _Renderings:
 
 
 def observe(template: Template, hints: Hints) -> Observed:
-    """Renders the probes."""
+    """Renders the probes with the `template`, under the variables in `hints`. One that fails raises `TemplateError`."""
     if not template.text.strip():
         raise TemplateError("there is no chat template")
     renderings, remarks = _render(template, hints)

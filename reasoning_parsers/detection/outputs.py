@@ -104,6 +104,7 @@ def _reasoning_fit(samples: Sequence[Sample], grammar: Grammar, tool: Grammar | 
 
 
 def _weighed(readings: list[_ParsedSample], found: list[_ParsedSample]) -> tuple[tuple[int, ...], list[str]]:
+    """A grammar's score and evidence, from all its `readings` and those in which it `found` calls or reasoning."""
     messages = [reading.message for reading in readings]
     calls = sum(call.complete for message in messages for call in message.tool_calls)
     problems = sum(bool(message.problems) for message in messages)

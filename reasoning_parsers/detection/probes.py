@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 
 from ..engine.compile.patterns import spell
 from ..engine.request import RequestFormat
+from ..engine.run.start import TurnStart
 from ..errors import InvalidRequestError
 from ..grammar.expressions import Choice, Expr, Record, Repeat, Text, holes
 from ..grammar.literals import is_punctuation
@@ -45,7 +46,8 @@ MESSAGES = {
     REASONED_CALL: Message(reasoning=REASONING, tool_calls=[WEATHER]),
 }
 AT_END = r"\s*\Z"
-_PLACEHOLDER = 40  # the most characters between two pieces of a prompt's example of a call
+_FILLER = "X0X"  # stands for the name, the key and the value in a rendered call, and is then cut out
+_LONGEST_PLACEHOLDER = 40  # the most characters between two pieces of a prompt's example of a call
 _TYPES: dict[type, dict[str, Any]] = {
     str: {"type": "string"},
     int: {"type": "integer"},
@@ -114,6 +116,7 @@ class Probe:
         return request.read(text)
 
     def differences(self, read: Message) -> Differences:
+        """The parts in which the message that was `read` is not the one that the template was given."""
         given, got = _parts(self.message), _parts(read)
         return {key: (given[key], got[key]) for key in given if given[key] != got[key]}
 
@@ -194,7 +197,13 @@ class Observed:
         return next((probe for probe in self.probes if probe.title == title), None)
 
     @property
+    def default_prompt(self) -> str:
+        """The generation prompt with no variable of ours."""
+        return self.prompts[0][1]
+
+    @property
     def prompt_ends(self) -> list[tuple[dict[str, Any], str]]:
+        """Each setting of the variables, with what its generation prompt has after the user's message."""
         return [(kwargs, tail(prompt)) for kwargs, prompt in self.prompts]
 
     @property
@@ -205,22 +214,23 @@ class Observed:
 
     def teaches(self, pair: Pair, *, with_marker: bool = False) -> bool:
         """Whether the prompt shows the model an example of the pair's calls, with placeholders."""
+        call = ToolCall("", _FILLER, json.dumps({_FILLER: _FILLER}))
         try:
-            example = Parser(pair).render(Message(tool_calls=[ToolCall("", "X0X", '{"X0X": "X0X"}')]))
+            example = Parser(pair).render(Message(tool_calls=[call]))
         except InvalidRequestError:  # the format has one fixed tool
             return False
-        pieces = re.findall(r"[^\s\"{}:,]+", re.sub(r"\w*X0X", " ", example))
+        pieces = re.findall(r"[^\s\"{}:,]+", re.sub(rf"\w*{_FILLER}", " ", example))
         if all(map(is_punctuation, pieces)) or (with_marker and is_bare(example)):
             return False
         # The list of tools is no example, although it has a name and parameters too.
         not_a_tool = "".join(f"(?!{tool['function']['name']})" for tool in TOOLS)
-        gaps = (rf"(?:{not_a_tool}(?!{re.escape(piece)}).){{0,{_PLACEHOLDER}}}" for piece in pieces[1:])
+        gaps = (rf"(?:{not_a_tool}(?!{re.escape(piece)}).){{0,{_LONGEST_PLACEHOLDER}}}" for piece in pieces[1:])
         pattern = "".join(itertools.chain(*zip(map(re.escape, pieces), [*gaps, ""], strict=True)))
-        return all(piece in self.prompts[0][1] for piece in pieces) and bool(
-            re.search(pattern, self.prompts[0][1], re.DOTALL)
-        )
+        prompt = self.default_prompt
+        return all(piece in prompt for piece in pieces) and bool(re.search(pattern, prompt, re.DOTALL))
 
     def starts(self, pair: Pair) -> Iterator[ProbedStart]:
+        """For each generation prompt, where it starts the turn and where the pair would without being shown."""
         for kwargs, end in self.prompt_ends:
             blocks = pair.format(kwargs).canonical.thoughts
             opens = any(search(block.opener, end, AT_END) for block in blocks)
@@ -229,13 +239,16 @@ class Observed:
             assumed = request_format(parser).start().thought is not None
             yield ProbedStart(kwargs, opens=opens if marked else None, assumed=assumed)
 
+    def starts_after_prompts(self, pair: Pair) -> Iterator[tuple[dict[str, Any], str, TurnStart]]:
+        """Each distinct end of a prompt: the first setting that gives it, its text, and the pair's start after it."""
+        for end, kwargs in {end: kwargs for kwargs, end in reversed(self.prompt_ends)}.items():
+            yield kwargs, end, request_format(Parser(pair, prompt=end, chat_template_kwargs=kwargs)).start()
+
     def prompts_with_content(self, pair: Pair) -> Iterator[tuple[dict[str, Any], str]]:
         """Each end of a prompt in which the pair reads content after its header: a marker that it does not know."""
-        for end, kwargs in {end: kwargs for kwargs, end in reversed(self.prompt_ends)}.items():
-            if request_format(Parser(pair, prompt=end, chat_template_kwargs=kwargs)).start().has_content:
-                yield kwargs, end
+        return ((kwargs, end) for kwargs, end, start in self.starts_after_prompts(pair) if start.has_content)
 
 
 def is_bare(call: str) -> bool:
     """Whether the text of a call begins with its data: a record, a list, or the name."""
-    return bool(re.match(rf"\s*\[?\s*(?:\{{|{WEATHER.name}|X0X)", call))
+    return bool(re.match(rf"\s*\[?\s*(?:\{{|{WEATHER.name}|{_FILLER})", call))

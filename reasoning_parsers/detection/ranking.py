@@ -136,6 +136,7 @@ def _detect(template: Template) -> tuple[Detection, dict[str, Grammar]]:
 
 
 def detection_of(thoughts: list[Fit], tools: list[Fit], reasons: tuple[str, ...]) -> Detection:
+    """The result, from the ranked fits of each half."""
     reasoning_parser, reasoning_runners_up = _best_and_runners_up(thoughts)
     tool_parser, tool_runners_up = _best_and_runners_up(tools)
     return Detection(reasoning_parser, tool_parser, reasons, reasoning_runners_up, tool_runners_up)
@@ -162,6 +163,7 @@ def _why_none(*, is_written: bool) -> str:
 
 
 def reason(half: str, fits: list[Fit], why_none: str) -> str:
+    """The line of `Detection.reasons` for one `half`: the evidence for the best of its `fits`, or `why_none`."""
     if not fits:
         return f"{half}: {why_none}"
     ties = [fit.name for fit in fits[1:] if fit.score == fits[0].score]
@@ -185,6 +187,7 @@ def _knows_header(seen: Observed, format: Format) -> bool:
 
 
 def true_claims(*claims: tuple[object, str]) -> list[str]:
+    """The text of each claim whose condition holds."""
     return [claim for holds, claim in claims if holds]
 
 
@@ -196,7 +199,7 @@ def _taught_fit(seen: Observed, grammar: Grammar) -> Fit | None:
     """The prompt's example counts where history shows no call, or drops the marker that the model is told to write."""
     if _call_probes(seen) and not seen.calls_are_bare:
         return None
-    if not may_occur(format_of(grammar, {}).canonical.calls, seen.prompts[0][1]):
+    if not may_occur(format_of(grammar, {}).canonical.calls, seen.default_prompt):
         return None
     pair = Pair(None, grammar)
     if not seen.teaches(pair, with_marker=seen.calls_are_bare):
@@ -208,6 +211,7 @@ def _taught_fit(seen: Observed, grammar: Grammar) -> Fit | None:
 
 
 def _tool_fit(seen: Observed, grammar: Grammar) -> Fit | None:
+    """The evidence for a grammar that reads every call of the probes back, or None if it does not."""
     probes = _call_probes(seen)
     if not probes or not may_occur(format_of(grammar, {}).canonical.calls, "".join(p.output for p in probes)):
         return None
@@ -292,12 +296,13 @@ def _expects_reasoning(seen: Observed, pair: Pair) -> bool:
 
 
 def _scored(seen: Observed, pair: Pair, evidence: list[str]) -> Fit:
+    """The pair's reasoning grammar, with its score and more `evidence`. It has yet to read the probes."""
     grammar = pair.reasoning
     assert grammar is not None
     thoughts = [probe for probe in seen.probes if probe.message.reasoning][:1]
     format, starts = format_of(grammar, {}).canonical, list(seen.starts(pair))
     header, end, exact = _layout_evidence(seen, pair, grammar, thoughts)
-    if any(seen.prompts[0][1].endswith(written(block.opener)) for block in format.thoughts):
+    if any(seen.default_prompt.endswith(written(block.opener)) for block in format.thoughts):
         exact += 1
     same_calls = _has_same_calls(format, pair.tool)
     agreed = [_agrees(start) for start in starts]

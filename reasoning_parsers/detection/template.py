@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 from collections.abc import Mapping
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 from ..errors import InvalidRequestError
@@ -35,6 +36,16 @@ class Template(NamedTuple):
             text = text.get("tool_use") or text.get("default")
         bos_token, eos_token = (str(getattr(source, name, None) or "") for name in ("bos_token", "eos_token"))
         return cls(text if isinstance(text, str) else "", bos_token, eos_token)
+
+    @classmethod
+    def from_config(cls, config: Mapping[str, Any]) -> Template:
+        """From the content of a `tokenizer_config.json`, in which a token may be an object and templates a list."""
+        text = config.get("chat_template")
+        if isinstance(text, list):
+            text = {str(entry.get("name")): entry.get("template") for entry in text if isinstance(entry, dict)}
+        tokens = {name: config.get(name) for name in ("bos_token", "eos_token")}
+        tokens = {name: token.get("content") if isinstance(token, dict) else token for name, token in tokens.items()}
+        return cls.of(SimpleNamespace(chat_template=text, **tokens))
 
     @classmethod
     def from_gguf(cls, path: str | os.PathLike[str]) -> Template:

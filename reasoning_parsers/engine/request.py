@@ -1,4 +1,4 @@
-"""One request's terms: the format as it applies to this turn, from which any number of streams can start."""
+"""A format as it applies to one request. Any number of streams can start from it."""
 
 from __future__ import annotations
 
@@ -19,6 +19,19 @@ from .tokens.vocabulary import Vocabulary
 
 @dataclass(slots=True)
 class RequestFormat:
+    """A format, with all that a request says about how to read it.
+
+    Attributes:
+        format: The joined format, under the request's template variables.
+        options: What the request changes about the format's machine.
+        tools: The schema of each offered tool by its name, or None where the tools are unknown.
+        prompt: The rendered prompt or its token ids, if it was given.
+        switched: Whether the request turns reasoning on or off, or None where it does not say.
+        trims: Whether whitespace beside a marker is dropped.
+        tokenizer: The model's tokenizer, if it was given.
+        match_tokens: Whether a marker that is an added token counts only as that token.
+    """
+
     format: Format
     options: Options
     tools: Mapping[str, Any] | None

@@ -7,5 +7,5 @@
     checks       refuses what is ambiguous, with `size_checks`, `call_checks` and `follow_sets`
     pairs        joins the reasoning half of one format to the tool half of another
 
-`literals`, `alternatives` and `dialects` answer questions about expressions for the rest of the package.
+`literals`, `alternatives`, `dialects` and `stops` answer questions about expressions for the rest of the package.
 """

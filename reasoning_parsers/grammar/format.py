@@ -29,7 +29,7 @@ from .expressions import (
     transform,
 )
 from .rules import Rules
-from .settings import Notation, Start
+from .settings import Notation, Start, is_on
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,9 +82,6 @@ class Format(SharedMarkers, ReasoningHalf, ToolHalf):
 
     @classmethod
     def of(cls, rules: Rules, settings: Mapping[str, tuple[str, ...]], start: Start) -> Format:
-        def flag(name: str) -> bool:
-            return settings.get(name, ("no",)) != ("no",)
-
         calls = rules.get("calls") or rules.get("call")
         return cls(
             header=_markers(rules, "header"),
@@ -95,10 +92,10 @@ class Format(SharedMarkers, ReasoningHalf, ToolHalf):
             newline=_markers(rules, "newline"),
             verbatim=_blocks(rules, "verbatim", "TEXT"),
             start=start,
-            interleaved=flag("interleaved"),
-            resumes=flag("resumes"),
-            fallback=flag("fallback"),
-            unsplit=flag("unsplit"),
+            interleaved=is_on(settings, "interleaved"),
+            resumes=is_on(settings, "resumes"),
+            fallback=is_on(settings, "fallback"),
+            unsplit=is_on(settings, "unsplit"),
             writes=frozenset(settings.get("writes", ())),
             calls=calls,
             notation=Notation.of(settings),

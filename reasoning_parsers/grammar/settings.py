@@ -68,6 +68,11 @@ def check_setting(statement: Statement) -> None:
         raise statement.at.error(f"%{name} cannot have a condition", "Remove the `if`.")
 
 
+def is_on(settings: Mapping[str, tuple[str, ...]], name: str) -> bool:
+    """Whether the setting `name`, which takes nothing, `yes` or `no`, is on."""
+    return settings.get(name, ("no",)) != ("no",)
+
+
 @dataclass(frozen=True)
 class Start:
     """Where a turn starts when the prompt does not say (rule 8)."""
@@ -141,5 +146,5 @@ class Notation:
             offered_names="offered" in settings.get("names", ()),
             spaced_names="spaced" in settings.get("names", ()),
             pseudo_tools=frozenset(settings.get("no_call", ())),
-            trims_values=settings.get("trim", ("no",)) != ("no",),
+            trims_values=is_on(settings, "trim"),
         )

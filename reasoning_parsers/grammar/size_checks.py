@@ -100,7 +100,9 @@ def _readings_of_repeat(expr: Repeat, following: set[str], *, spliced: bool) -> 
     if not is_markup(expr):  # a part that is kept ends the pattern, so its rounds are matched one by one
         return once
     rounds = limits.MARKER_REPEATS if expr.many else 1
-    places_to_stop = rounds + expr.optional if _overlap(again, following) else 1
+    places_to_stop = 1
+    if _overlap(again, following):
+        places_to_stop = rounds + 1 if expr.optional else rounds
     return int(once**rounds) * places_to_stop
 
 

@@ -77,6 +77,7 @@ _NEWLINE: /\n(?![ \t]*\|)/
 _OPERATORS = ("REPEAT", "SLASH", "TILDE", "BANG", "UNLESS", "PEEK")
 _GROUPS = {"choice": Choice, "sequence": Sequence, "marked": Dialect, "unless": Unless, "ahead": Ahead}
 _ESCAPES = {"n": "\n", "r": "\r", "t": "\t", "\\": "\\", '"': '"', "'": "'", "$": "$"}
+_WRITTEN_ESCAPES = {_ESCAPES[letter]: "\\" + letter for letter in 'n\\"$'}
 _LITERAL_PIECE = re.compile(r"\\u([0-9a-fA-F]{4})|\\(.)|\$\{([a-z_]\w*)\}|\$([a-z_][a-z0-9_]*)|(.)")
 _EXPECTED = {
     "STRING": "a quoted literal",
@@ -113,6 +114,12 @@ class Statement:
     body: Expr | None = None
     words: tuple[str, ...] = ()
     condition: Condition | None = None
+
+
+def as_literal(text: str) -> str:
+    """`text` as a literal of the grammar language, in which none of its characters has a meaning."""
+    escaped = (_WRITTEN_ESCAPES.get(c) or (c if c.isprintable() or c > "\uffff" else f"\\u{ord(c):04x}") for c in text)
+    return f'"{"".join(escaped)}"'
 
 
 @functools.cache

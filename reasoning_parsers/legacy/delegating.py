@@ -79,7 +79,7 @@ class DelegatingParser(Parser):
         self._given_prompt = prompt
         self._model_tokenizer = compiled(tokenizer)
         self._trims = whitespace == "trim"
-        self._engine_terms = {"prompt": prompt, "interleaved": interleaved, "match_tokens": match_tokens}
+        self._grammar_options = {"prompt": prompt, "interleaved": interleaved, "match_tokens": match_tokens}
         kwargs = dict(chat_template_kwargs or {})
         self._request = SimpleNamespace(
             chat_template_kwargs=kwargs, tools=tools, tool_choice=tool_choice, include_reasoning=True
@@ -99,7 +99,7 @@ class DelegatingParser(Parser):
         except Exception as error:
             raise plugin_error(given, "__init__", error) from error
         if isinstance(legacy, GrammarReasoningParser):
-            legacy._terms = self._engine_terms | kwargs | legacy._terms
+            legacy._parser_options = self._grammar_options | kwargs | legacy._parser_options
             legacy._has_tool_stage = self._turn.format.parses_calls
         return legacy
 

@@ -80,10 +80,12 @@ class ReasoningParser:
         if self.model_tokenizer is None:
             raise MissingTokenizerError(f"{type(self).__name__} {NEEDS_TOKENIZER}")
         # A parser is made for each request, and get_vocab() can take a third of a second.
-        cache: dict[Any, Any] = {}
-        with contextlib.suppress(InvalidRequestError):
-            cache = Vocabulary.of(self.model_tokenizer).formats if is_fast(self.model_tokenizer) else {}
-        vocab: dict[str, int] = cache.get("vocab") or cache.setdefault("vocab", self.model_tokenizer.get_vocab())
+        if is_fast(self.model_tokenizer):
+            with contextlib.suppress(InvalidRequestError):
+                vocabulary = Vocabulary.of(self.model_tokenizer)
+                vocabulary.ids_by_piece = vocabulary.ids_by_piece or self.model_tokenizer.get_vocab()
+                return vocabulary.ids_by_piece
+        vocab: dict[str, int] = self.model_tokenizer.get_vocab()
         return vocab
 
     def extract_reasoning(self, model_output: str, request: Any) -> tuple[str | None, str | None]:

@@ -17,13 +17,14 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from ..grammar.files import Grammar
+from ..grammar.syntax import as_literal
 from ..message import Delta, ReasoningEnd
 from ..parser import Parser, before_tool_stage
 from ..selection import Selection, select
 from .interface import DeltaMessage, ReasoningParser, is_fast
 
 _TAIL = 256  # characters that tell one stream from another
-_TERMS = ("tools", "tool_choice", "prompt", "chat_template_kwargs", "interleaved", "match_tokens")
+_PARSER_OPTIONS = ("tools", "tool_choice", "prompt", "chat_template_kwargs", "interleaved", "match_tokens")
 
 
 def _legacy_delta(delta: Delta) -> DeltaMessage | None:
@@ -45,7 +46,7 @@ class GrammarReasoningParser(ReasoningParser):
 
     def __init__(self, tokenizer: Any, *args: Any, **kwargs: Any) -> None:
         super().__init__(tokenizer, *args, **kwargs)
-        self._terms = {name: kwargs[name] for name in _TERMS if name in kwargs}
+        self._parser_options = {name: kwargs[name] for name in _PARSER_OPTIONS if name in kwargs}
         self._has_tool_stage = False  # in a `DelegatingParser` that has a tool grammar
         self._last_request: Any = None  # the last request adjusted: the streaming method is given none
         self._stream: Parser | None = None
@@ -65,10 +66,10 @@ class GrammarReasoningParser(ReasoningParser):
         return self._make(self._last_request)
 
     def _make(self, request: Any) -> Parser:
-        terms = self._terms
+        options = self._parser_options
         if isinstance(kwargs := getattr(request, "chat_template_kwargs", None), Mapping):
-            terms = {**terms, "chat_template_kwargs": {**(terms.get("chat_template_kwargs") or {}), **kwargs}}
-        parser = Parser(self._selection, self.model_tokenizer, whitespace="keep", **terms)
+            options = {**options, "chat_template_kwargs": {**(options.get("chat_template_kwargs") or {}), **kwargs}}
+        parser = Parser(self._selection, self.model_tokenizer, whitespace="keep", **options)
         return before_tool_stage(parser) if self._has_tool_stage else parser
 
     def adjust_request(self, request: Any) -> Any:
@@ -191,10 +192,4 @@ class BaseThinkingReasoningParser(GrammarReasoningParser):
 
 @functools.lru_cache(maxsize=64)
 def _block_grammar(start: str, end: str, name: str) -> Grammar:
-    return Grammar(f"thought = {_literal(start)} REASONING {_literal(end)}\n%starts inside\n", f"<{name}>")
-
-
-def _literal(text: str) -> str:
-    """`text` as a literal of the grammar language, in which none of its characters has a meaning."""
-    escaped = (f"\\u{ord(char):04x}" if char in '"\\$' or char < " " else char for char in text)
-    return '"' + "".join(escaped) + '"'
+    return Grammar(f"thought = {as_literal(start)} REASONING {as_literal(end)}\n%starts inside\n", f"<{name}>")

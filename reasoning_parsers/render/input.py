@@ -91,13 +91,16 @@ def read_output(message: Message) -> RenderInput:
     return RenderInput(message.reasoning, message.content, calls)
 
 
+def is_text_part(part: Any) -> bool:
+    """Whether one `part` of an OpenAI message's content is text."""
+    return isinstance(part, Mapping) and part.get("type") == "text" and isinstance(part.get("text"), str)
+
+
 def _text(message: Mapping[str, Any], key: str) -> str:
     given = message.get(key)
     if given is None or isinstance(given, str):
         return given or ""
-    if not isinstance(given, list) or not all(
-        isinstance(part, Mapping) and part.get("type") == "text" and isinstance(part.get("text"), str) for part in given
-    ):
+    if not isinstance(given, list) or not all(map(is_text_part, given)):
         refuse(f"`{key}` must be text, or a list of text parts")
     return "".join(part["text"] for part in given)
 

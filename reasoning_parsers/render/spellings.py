@@ -20,6 +20,7 @@ from ..grammar.settings import Notation
 from .input import InputCall, Number
 
 _TYPES = {str: "string", Number: "number", bool: "boolean", type(None): "null", list: "array", dict: "object"}
+_BARE_KEY = re.compile(r"[\w.$-]+")
 _JSON_WORDS = {True: "true", False: "false", None: "null"}
 
 
@@ -28,7 +29,7 @@ def notate(value: Any, *, compact: bool = False, python: bool = False, quote: st
     space = "" if compact or quote else " "
 
     def key(text: str) -> str:
-        return text if quote and re.fullmatch(r"[\w.$-]+", text) else write(text)
+        return text if quote and is_bare_key(text) else write(text)
 
     def write(value: Any) -> str:
         if isinstance(value, dict):
@@ -42,6 +43,16 @@ def notate(value: Any, *, compact: bool = False, python: bool = False, quote: st
         return str(value) if python else _JSON_WORDS[value]
 
     return write(value)
+
+
+def is_bare_key(key: str) -> bool:
+    """Whether brace notation writes `key` with no quotes."""
+    return bool(_BARE_KEY.fullmatch(key))
+
+
+def as_attribute(word: str) -> str:
+    """A name or a key as a format with XML entities writes it."""
+    return word.replace("&", "&amp;").replace('"', "&quot;")
 
 
 class NoSpellingLeft(Exception):
@@ -139,7 +150,7 @@ class Speller:
         call, value = self.calls[0], self.value
         words = {"NAME": call.name, "LABEL": call.name, "ID": call.id, "KEY": self.key, "INDEX": str(self.index + 1)}
         if name in words and name in self.notation.entities:
-            return [words[name].replace("&", "&amp;").replace('"', "&quot;"), html.escape(words[name])]
+            return [as_attribute(words[name]), html.escape(words[name])]
         if name in words:
             return [words[name]]
         if name == "ARGS":

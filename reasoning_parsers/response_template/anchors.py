@@ -14,10 +14,10 @@ from itertools import groupby
 from typing import Any, Literal, NamedTuple
 
 from .. import limits
+from ..grammar.syntax import as_literal
 
 _regex_parser = importlib.import_module("re._parser" if sys.version_info >= (3, 11) else "sre_parse")
 
-_ESCAPES = {"\\": "\\\\", '"': '\\"', "$": "\\$", "\n": "\\n"}
 _FEATURES = {"ASSERT": "look-around", "ASSERT_NOT": "look-around", "GROUPREF": "back-reference", "AT": "position"}
 _REPEATS = ("MAX_REPEAT", "MIN_REPEAT")
 
@@ -34,11 +34,6 @@ class Piece(NamedTuple):
 
 
 Spelling = tuple[Piece, ...]
-
-
-def quoted(text: str) -> str:
-    escaped = (_ESCAPES.get(c) or (c if c.isprintable() or c > "\uffff" else f"\\u{ord(c):04x}") for c in text)
-    return f'"{"".join(escaped)}"'
 
 
 def text_of(spelling: Spelling) -> str:
@@ -59,7 +54,7 @@ def _sequence(spelling: Spelling) -> str:
         if kind in ("text", "gap"):
             literal += text
         if kind == "hole" or (kind == "gap" and literal.strip()):
-            items += [quoted(literal) if literal else "", text if kind == "hole" else ""]
+            items += [as_literal(literal) if literal else "", text if kind == "hole" else ""]
             literal = ""
     return " ".join(filter(None, items))
 

@@ -12,7 +12,8 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from .anchors import Piece, Spelling, TemplatePattern, Unsupported, expression, quoted, read_anchor, text_of
+from ..grammar.syntax import as_literal
+from .anchors import Piece, Spelling, TemplatePattern, Unsupported, expression, read_anchor, text_of
 
 _PLACEHOLDER = re.compile(r"\{(\w+(?:\.\w+)*)\}")
 _OPEN_TAG = re.compile(r"<([\w:.-]+)[ =>]")
@@ -50,7 +51,7 @@ def call_rules(field: Mapping[str, Any], prefix: str) -> list[str]:
         return [f"call = {opener} arg* {_implied_closers(openers[0], closer)} {closer}", f"arg = {_argument(options)}"]
     quote = _quote(options)
     if named_in_opener:
-        return [f"call = {opener} ARGS {closer}", f"%quote {quoted(quote)}"]
+        return [f"call = {opener} ARGS {closer}", f"%quote {as_literal(quote)}"]
     if quote:
         raise Unsupported("string_delims where the name stands inside the JSON")
     record = _record(sources, "" if each else "content.")
@@ -97,7 +98,7 @@ def _record(sources: Mapping[str, str], root: str) -> str:
         if key == "arguments" and root + "parameters" not in sources.values():
             members.append(f'"arguments" | "parameters": {hole}')
         else:
-            members.append(f"{quoted(key)}: {hole}")
+            members.append(f"{as_literal(key)}: {hole}")
     return f"{{{', '.join(members)}}}"
 
 
@@ -113,7 +114,7 @@ def _quote(options: Any) -> str:
 
 def _implied_closers(opener: Spelling, closer: str) -> str:
     """transformers skips what stands between arguments, so a template may leave out the end of a tag that it opens."""
-    ends = (quoted(f"</{tag}>")[1:-1] for tag in reversed(_OPEN_TAG.findall(text_of(opener))))
+    ends = (as_literal(f"</{tag}>")[1:-1] for tag in reversed(_OPEN_TAG.findall(text_of(opener))))
     return " ".join(f'"{end}"?' for end in ends if end not in closer)
 
 

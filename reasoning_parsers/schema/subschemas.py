@@ -104,6 +104,18 @@ def resolve(reference: Any, root: JsonSchema) -> Any:
     return target
 
 
+def gather_definitions(root: JsonSchema) -> JsonSchema:
+    """Points each `$ref` in `root` into one new `$defs`, which is returned, and takes the old ones out of `root`."""
+    referring = [schema for schema in subschemas(root) if "$ref" in schema]
+    targets = {schema["$ref"]: resolve(schema["$ref"], root) for schema in referring}
+    names = {reference: f"d{number}" for number, reference in enumerate(targets)}
+    for schema in referring:
+        schema["$ref"] = f"#/$defs/{names[schema['$ref']]}"
+    for keyword in (*_DEFINITIONS, "$id", "$schema"):
+        root.pop(keyword, None)
+    return {names[reference]: target for reference, target in targets.items()}
+
+
 def embedded(root: JsonSchema, pointer: str) -> JsonSchema:
     """A copy of the whole schema `root` that means the same where it stands at `pointer`, such as `#/anyOf/0`."""
     root = copy.deepcopy(root)

@@ -27,9 +27,8 @@ from .types import standardize_type
 ArgumentValidator = Any  # an instance of one of the library's validator classes
 _Keyword = Callable[[Any, Any, Any, JsonSchema], Iterable[Any] | None]
 _SHOWN = 200  # characters of the library's message, which quotes the value
-_deadline: ContextVar[float] = ContextVar(
-    "deadline"
-)  # in the thread's CPU time, so that a busy machine changes nothing
+# In the thread's CPU time, so that a busy machine changes nothing.
+_deadline: ContextVar[float] = ContextVar("deadline")
 
 
 def validator_of(schema: JsonSchema) -> ArgumentValidator:

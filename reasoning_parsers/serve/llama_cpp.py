@@ -18,7 +18,7 @@ from ..errors import InvalidRequestError
 from ..grammar.format import Format
 from ..grammar.literals import all_literals
 from ..parser import Parser, request_format
-from ..schema.subschemas import resolve, subschemas
+from ..schema.subschemas import gather_definitions, subschemas
 from ..schema.types import standardize_type
 from .engine import Engine, EnginePiece, Generation, Prompt
 from .upstream import Upstream, UpstreamError, expecting
@@ -115,21 +115,18 @@ def _literal(text: str) -> str:
 def _readable(root: dict[str, Any]) -> dict[str, Any]:
     """The schema without what would fail the converter or break its grammar. The turn is checked against it all."""
     schemas = subschemas(root)
-    targets = {schema["$ref"]: resolve(schema["$ref"], root) for schema in schemas if "$ref" in schema}
-    names = {reference: f"d{number}" for number, reference in enumerate(targets)}
+    targets = gather_definitions(root)
     for schema in schemas:
         standardize_type(schema)
         for keyword in [keyword for keyword, value in schema.items() if not _is_readable(keyword, value)]:
             del schema[keyword]
-        if "$ref" in schema:
-            schema["$ref"] = f"#/$defs/{names[schema['$ref']]}"
         if schema.keys().isdisjoint(_SHAPES):  # it would refuse this, or take it for an object
             schema |= _ANY
         if "properties" in schema:
             schema["properties"] = {key: _as_object(value) for key, value in schema["properties"].items()}
         if "items" in schema:
             schema["items"] = _as_object(schema["items"])
-    definitions = {names[reference]: _as_object(target) for reference, target in targets.items()}
+    definitions = {name: _as_object(target) for name, target in targets.items()}
     return root | {"$defs": definitions} if definitions else root
 
 

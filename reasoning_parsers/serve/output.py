@@ -9,7 +9,7 @@ from .engine import Engine, EnginePiece, Prompt
 
 
 class Written:
-    """What a turn holds so far, by the model's hand or ours.
+    """What a turn holds so far, whether the model generated it or we wrote it.
 
     Attributes:
         ids: Its tokens, where the engine gives them.

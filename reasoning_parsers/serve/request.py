@@ -12,6 +12,7 @@ from pydantic_core import from_json
 
 from ..errors import InvalidRequestError
 from ..message import TEMPLATE_REASONING_KEYS
+from ..render.input import is_text_part
 
 SAMPLING = frozenset(
     {"temperature", "top_p", "top_k", "min_p", "seed", "logit_bias"}
@@ -177,13 +178,9 @@ def _rewritten(message: _HistoryMessage, place: str, result_ids: set[str | None]
 def _text(content: Any, place: str) -> str:
     if isinstance(content, str | None):
         return content or ""
-    if not isinstance(content, list) or not all(map(_is_text_part, content)):
+    if not isinstance(content, list) or not all(map(is_text_part, content)):
         raise InvalidRequestError(f"Invalid `{place}.content`: this server takes only text.", "messages")
     return "\n".join(part["text"] for part in content)
-
-
-def _is_text_part(part: Any) -> bool:
-    return isinstance(part, dict) and part.get("type") == "text" and isinstance(part.get("text"), str)
 
 
 def _rewritten_calls(calls: list[_EarlierCall], result_ids: set[str | None]) -> list[dict[str, Any]]:

@@ -13,6 +13,7 @@ from llguidance import LLExecutor, LLMatcher, LLParserLimits, LLTokenizer, Token
 from llguidance.gbnf_to_lark import any_to_lark
 from llguidance.numpy import fill_next_token_bitmask_par
 
+from ..constraints.for_guidance import lark_string
 from ..constraints.spec import Spec
 from ..engine.tokens.added import AddedTokenSplitter
 from ..engine.tokens.vocabulary import Vocabulary
@@ -145,7 +146,7 @@ class GuidanceBackend(Backend):
         if spec.kind == "grammar":
             return any_to_lark(spec.text)
         if spec.kind == "choice":
-            return "start: CHOICE\nCHOICE: " + " | ".join(map(_quote, json.loads(spec.text)))
+            return "start: CHOICE\nCHOICE: " + " | ".join(map(lark_string, json.loads(spec.text)))
         if spec.kind == "structural_tag":
             return self._tag_grammar(json.loads(spec.text))
         return f"start: %json {spec.text}"
@@ -164,7 +165,7 @@ class GuidanceBackend(Backend):
                 opener = f"TEXT {first}"
             elif json.loads(first).startswith(trigger):
                 opener, rest = f"trigger_{tag['triggers'].index(trigger)}", self._items(begin.removeprefix(trigger))
-                rules.append(f"{opener}[lazy]: TEXT {_quote(trigger)}")
+                rules.append(f"{opener}[lazy]: TEXT {lark_string(trigger)}")
             else:
                 raise Unenforceable(f"the trigger {trigger!r}, which has text before an added token")
             body = [opener, *rest, f"%json {json.dumps(structure['schema'])}", *self._items(structure["end"])]
@@ -175,7 +176,9 @@ class GuidanceBackend(Backend):
     def _items(self, text: str) -> list[str]:
         """`text` in Lark. llguidance matches an added token by its id alone."""
         ids = {spelling: token for token, spelling in self.vocabulary.added.items() if spelling in text}
-        return [f"<[{ids[part]}]>" if part in ids else _quote(part) for part in AddedTokenSplitter(ids).split(text)]
+        return [
+            f"<[{ids[part]}]>" if part in ids else lark_string(part) for part in AddedTokenSplitter(ids).split(text)
+        ]
 
 
 def _objects_in_schemas(lark: str) -> list[JsonSchema]:
@@ -186,10 +189,6 @@ def _objects_in_schemas(lark: str) -> list[JsonSchema]:
         with contextlib.suppress(ValueError):  # it stands in a literal, or llguidance will say what is wrong
             decoder.raw_decode(lark, directive.end())
     return objects
-
-
-def _quote(text: str) -> str:
-    return json.dumps(text, ensure_ascii=False).replace("\x7f", r"\u007f")
 
 
 BACKEND = GuidanceBackend

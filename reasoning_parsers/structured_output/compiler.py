@@ -1,6 +1,6 @@
 """Compiles constraints on threads, so that no request waits behind another's large constraint, or for ever.
 
-A back end's compile cannot be interrupted. So each constraint goes to a lane by what it may cost, with threads of its
+A back end's compile cannot be interrupted. So each constraint goes to a queue by what it may cost, with threads of its
 own, and a request stops waiting at its deadline. A compile that is late runs on, and its result is kept for a retry.
 """
 
@@ -53,7 +53,9 @@ class CompilePool:
         self._cache_size = cache_size
         self._cache: OrderedDict[Spec, Compilation] = OrderedDict()
         self._lock = threading.Lock()
-        self._lanes = {lane: ThreadPoolExecutor(count, f"grammar-compile-{lane}") for lane, count in _THREADS.items()}
+        self._queues = {
+            queue: ThreadPoolExecutor(count, f"grammar-compile-{queue}") for queue, count in _THREADS.items()
+        }
 
     def submit(self, spec: Spec, deadline: float) -> Future[Callable[[], Matcher]]:
         """The compile of `spec`. It is not begun after `deadline`, unless a later request wants it too."""
@@ -61,7 +63,7 @@ class CompilePool:
             compilation = self._cache.pop(spec, None)
             if compilation is None or compilation.was_dropped:
                 compilation = Compilation(spec)
-                compilation.future = self._lanes[_lane(spec)].submit(self._compile, compilation)
+                compilation.future = self._queues[_queue_for(spec)].submit(self._compile, compilation)
             compilation.wanted_until = deadline
             self._cache[spec] = compilation
             if len(self._cache) > self._cache_size:
@@ -70,9 +72,9 @@ class CompilePool:
 
     def close(self) -> None:
         """Cancels the compiles that wait, and waits for those that run."""
-        for executor in self._lanes.values():
+        for executor in self._queues.values():
             executor.shutdown(wait=False, cancel_futures=True)
-        for executor in self._lanes.values():
+        for executor in self._queues.values():
             executor.shutdown()
         self._cache.clear()
 
@@ -95,7 +97,7 @@ def too_late(kind: str) -> InvalidRequestError:
     return InvalidRequestError(f"The constraint in `{kind}` was not compiled within the time limit.", kind)
 
 
-def _lane(spec: Spec) -> str:
+def _queue_for(spec: Spec) -> str:
     """A short regex or schema can still be slow, so it has spare threads. A short choice cannot be."""
     if len(spec.text) > _SMALL_CHARACTERS:
         return "large"

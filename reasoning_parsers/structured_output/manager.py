@@ -109,7 +109,7 @@ class StructuredOutputManager:
         gate = request._gate or self._start(request, len(token_ids))
         if gate is None:
             return False
-        if len(token_ids) == 1:  # One step needs no mark, and it is the common case.
+        if len(token_ids) == 1:  # One step needs no checkpoint, and it is the common case.
             if not (gate.step(token_ids[0]) or gate.is_over()):
                 return False
         elif not token_ids:
@@ -174,8 +174,8 @@ class StructuredOutputManager:
         reasoner = self._make_reasoner(tokenizer=self._tokenizer, **(request.reasoning_parser_kwargs or {}))
         if isinstance(reasoner, GrammarReasoningParser):
             selection = select(reasoner._grammar(), self._tool_parser)
-            terms: dict[str, Any] = {**reasoner._terms, "prompt": request.prompt_token_ids}
-            parser = Parser(selection, self._tokenizer, **terms)
+            options: dict[str, Any] = {**reasoner._parser_options, "prompt": request.prompt_token_ids}
+            parser = Parser(selection, self._tokenizer, **options)
             gate = GrammarGate(matcher, self._need_backend(), request_format(parser), request)
             request.reasoning_ended = not gate.reasoning
             return gate

@@ -32,6 +32,7 @@ from ..parser import Parser, request_format
 
 _ONLY_OUTPUTS = "only real outputs can show that it is right: keep some in the corpus"
 _NEARLY_THE_SAME = 0.8  # by difflib's ratio, which is 0.86 for `<thnik>` and `<think>`
+_SIDES = {True: "inside", False: "outside"}
 
 
 class Finding(NamedTuple):
@@ -47,6 +48,7 @@ def _judged(subject: str, faults: Sequence[str]) -> Finding:
 
 
 def properties(pair: Pair, examples: int) -> Iterator[Finding]:
+    """Whether the `pair` keeps the promises on so many `examples` of each kind of output, drawn from its grammar."""
     make = functools.partial(Parser, pair)
 
     def keeps_promises(output: testing.Output) -> None:
@@ -70,7 +72,7 @@ def properties(pair: Pair, examples: int) -> Iterator[Finding]:
         "cut-off output": testing.truncated,
         "damaged output": testing.damaged,
     }
-    if request_format(make()).start().reads_calls:
+    if pair.tool and pair.format({}).calls:
         kinds["calls with one slip"] = testing.slipped
     for kind, strategy in kinds.items():
         faults = []
@@ -86,6 +88,7 @@ def properties(pair: Pair, examples: int) -> Iterator[Finding]:
 
 
 def against_corpus(pair: Pair, path: str | None) -> Iterator[Finding]:
+    """Whether the `pair` gives what the corpus at `path` expects. The shortest failing case comes first."""
     grammar = pair.reasoning or pair.tool
     if path is None or grammar is None:
         yield Finding("note", "corpus: there is none. Put a .corpus file beside the grammar, or pass --corpus.")
@@ -102,6 +105,7 @@ def against_corpus(pair: Pair, path: str | None) -> Iterator[Finding]:
 
 
 def against_template(pair: Pair, template: Template, tokenizer: Any = None) -> Iterator[Finding]:
+    """Whether the `pair` reads what the `template` writes. A marker that it never writes may be in the `tokenizer`."""
     try:
         seen = observe(template, Hints.of(list(filter(None, (pair.reasoning, pair.tool)))))
     except TemplateError as error:
@@ -175,8 +179,7 @@ def _nowhere(marker: str, tokens: Collection[str]) -> str:
 
 def _closer_faults(seen: Observed, pair: Pair) -> Iterator[str]:
     """A prompt that switches reasoning off writes an empty block, and so shows the closer."""
-    for end, kwargs in {end: kwargs for kwargs, end in reversed(seen.prompt_ends)}.items():
-        start = request_format(Parser(pair, prompt=end, chat_template_kwargs=kwargs)).start()
+    for _, end, start in seen.starts_after_prompts(pair):
         opener = search(start.thought.opener, start.prompt_tail or "") if start.thought else None
         if opener and TAG.fullmatch(rest := opener.string[opener.end() :].strip()):
             yield f"the prompt ends in {end!r}: {rest!r} follows the opener of reasoning, and is not its closer"
@@ -202,9 +205,6 @@ def _start_faults(seen: Observed, pair: Pair) -> Iterator[str]:
             yield f"under {json.dumps(start.kwargs)} a turn starts {_SIDES[bool(start.opens)]} reasoning: see %switch"
 
 
-_SIDES = {True: "inside", False: "outside"}
-
-
 def _markers(expr: Expr) -> Iterator[str]:
     if isinstance(expr, Text | Splice):
         yield written(expr).strip()
@@ -220,6 +220,7 @@ def _inner_markers(format: Format) -> list[str]:
 
 
 def against_tokens(pair: Pair, tokenizer: Any) -> Iterator[Finding]:
+    """Notes on the markers of the `pair` that are not one token of the `tokenizer`, or that are special tokens."""
     vocabulary = Vocabulary.of(tokenizer)
     markers = _inner_markers(request_format(Parser(pair, tokenizer)).as_tokenized().format.canonical)
     plain = [repr(marker) for marker in markers if marker not in vocabulary.added.values()]

@@ -29,6 +29,7 @@ from ..message import Message, ToolCall
 from ..parser import Parser, request_format
 from ..render.forgery import forging_part
 from ..render.input import InputCall, RenderInput
+from ..schema.types import type_of
 from .slips import slips
 
 FormatLike = str | os.PathLike[str] | Grammar | Callable[..., Parser]
@@ -57,7 +58,6 @@ _NAMES = ("f", "get_weather", "files.read", "web-search2")
 _KEYS = ("a", "city", "name", "max_n2", "größe")
 _SCALARS = (0, 1, -17, 2**63, 0.5, -1.5e-9, 1e21, True, False, None)
 _PLAIN_VALUES = ("a", "two words", "f(x[0]):\n    return {}", "é", 1, -17, 0.5, True, None)
-_TYPES = {str: "string", int: "integer", float: "number", bool: "boolean", type(None): "null"}
 
 
 @dataclass(frozen=True)
@@ -164,7 +164,7 @@ def _schema(value: Any) -> dict[str, Any]:
         return {"type": "object", "properties": {key: _schema(item) for key, item in value.items()}}
     if isinstance(value, list):
         return {"type": "array", "prefixItems": [_schema(item) for item in value]} if value else {"type": "array"}
-    return {"type": _TYPES[type(value)]}
+    return {"type": type_of(value)}
 
 
 @st.composite

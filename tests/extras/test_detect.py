@@ -1,5 +1,6 @@
 """`detect`, `auto` and `check`, on chat templates. test_detect_cases.py measures detection on published ones."""
 
+import json
 import os
 import re
 import subprocess
@@ -128,6 +129,16 @@ def test_variables_reach_the_template(tmp_path):
     assert run("detect", *flags).stdout == "--tool-call-parser hermes\n"
     run("check", "hermes", "--examples", 1, "--chat-template", *flags)
     assert "must be a JSON object" in run("detect", *flags[:2], "[1]", status=1).stderr
+
+
+@pytest.mark.parametrize("is_listed", [False, True])
+def test_a_tokenizer_config_gives_its_template_and_its_end_token(tmp_path, is_listed):
+    text = TEMPLATE.replace('"<|done|>\\n"', "eos_token")
+    config = {"chat_template": text, "eos_token": "<|over|>"}
+    if is_listed:
+        config = {"chat_template": [{"name": "default", "template": text}], "eos_token": {"content": "<|over|>"}}
+    path = saved(tmp_path / "tokenizer_config.json", json.dumps(config))
+    assert 'end     = "<|over|>"' in run("detect", "--draft", path).output
 
 
 def test_a_gguf_file_gives_its_template_and_its_end_token(tmp_path):

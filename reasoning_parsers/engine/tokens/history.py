@@ -56,7 +56,8 @@ class History:
         self._machine = machine = request.tokens.machine(request.options, splits=True)
         self._may_be_prompt = may_be_prompt
         found = _after_own_prompt(request, token_ids) or self._find_output(request, token_ids)
-        self._first, self._pieces, self._start, tail = found
+        self._first, self._pieces, self._start = found.first_token, found.pieces, found.start
+        tail = found.prompt_tail
         self._stream = open_stream(machine, trims=False, tools=request.tools, tail=tail, switched=request.switched)
         # End tokens that the grammar does not know, and padding, are no text.
         last = _before_foreign_run(request.tokens, token_ids, self._first, self._pieces)

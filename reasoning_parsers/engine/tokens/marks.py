@@ -109,6 +109,11 @@ class TokenFormat:
             found.add(vocabulary.eos_id)
         return frozenset(found)
 
+    @property
+    def marker_ids(self) -> dict[str, int]:
+        """The id of each of the format's added tokens, by its spelling."""
+        return {self.vocabulary.added[token_id]: token_id for token_id in self.markers}
+
     @cached_property
     def marker_tokens(self) -> tuple[str, ...]:
         """The added tokens that stand in a marker of the output, in the order of their ids."""

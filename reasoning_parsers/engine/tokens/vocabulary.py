@@ -54,6 +54,7 @@ class Vocabulary:
             self.size += 1
         self.texts: Cache[int, str] = Cache(LEARNED)  # of the ordinary tokens that are whole characters
         self.formats: Cache[object, object] = Cache(COMPILED)  # for marks.py
+        self.ids_by_piece: dict[str, int] = {}  # the tokenizer's `get_vocab()`, once a legacy parser has asked for it
 
     @classmethod
     def of(cls, tokenizer: Any) -> Vocabulary:
