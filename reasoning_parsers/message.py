@@ -13,6 +13,7 @@ SpanKind = Literal["reasoning", "content", "tool_call", "markup"]
 
 REASONING_KEYS = ("reasoning", "reasoning_content")  # under which chat APIs have a message's reasoning
 TEMPLATE_REASONING_KEYS = ("reasoning_content", "reasoning", "thinking")  # and those that chat templates read
+_NO_OTHER_STATE = {"__pydantic_extra__": None, "__pydantic_private__": None}
 
 
 def _encodable(text: str) -> str:
@@ -144,6 +145,13 @@ class Message(BaseModel):
         if calls := [_template_call(call) for call in self.tool_calls if call.complete]:
             message["tool_calls"] = calls
         return message
+
+
+def trusted_message(**fields: Any) -> Message:
+    """For the engine: a message of all its `fields`, made as unpickling makes one. `model_construct` is far slower."""
+    message = Message.__new__(Message)
+    BaseModel.__setstate__(message, {"__dict__": fields, "__pydantic_fields_set__": set(fields), **_NO_OTHER_STATE})
+    return message
 
 
 @dataclass(slots=True)

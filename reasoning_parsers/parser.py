@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from .engine.compile.machine import Options
 from .engine.request import RequestFormat
-from .engine.run.fast_paths import FastPaths
+from .engine.run.fast_paths import NO_STREAM, blank_delta, empty_delta
 from .engine.run.stream import Stream
 from .engine.strict.stream import Demands
 from .engine.tokens.alignment import Aligner
@@ -82,11 +82,13 @@ class Parser:
         self._tools = tools
         self._tool_choice = read_tool_choice(tool_choice)
         interleaved = None if interleaved is None else bool(interleaved)  # it is part of a cache's key
-        options = Options(self._tool_choice[0] != "none" and schemas != {}, tools is not None, interleaved)
+        calls_allowed, tools_known = self._tool_choice[0] != "none" and schemas != {}, tools is not None
+        options = Options(calls_allowed, tools_known, interleaved)
         switched, trims = format.start.switched(kwargs), whitespace == "trim"
         self._turn = RequestFormat(format, options, schemas, prompt, switched, trims, tokenizer, match_tokens)
         self._demands = Demands.of(schemas, *self._tool_choice) if strict else None
         self._begun = False
+        self._fast = NO_STREAM  # until the first delta, and after the last
         self._aligner: Aligner | None = None
         # A token whose text stands here needs no aligning. None where the stream is of text alone.
         self._texts: Mapping[int, str] | None = _NO_TEXTS
@@ -107,7 +109,7 @@ class Parser:
         `token_ids` is a list, an array or a tensor, without the prompt. Padding after the turn's end is markup.
         """
         output = DecodedOutput(self._turn.tokens, self._turn.tokenizer, read_ids(token_ids))
-        stream = self._open_marked()
+        stream = self._turn.open(marked=True, demands=self._demands)
         stream.finish(output.text)
         return output.completed(stream.message())
 
@@ -116,29 +118,45 @@ class Parser:
 
         None is no text, as in OpenAI's chunks.
         """
-        if text is None:
-            text = ""
-        if self._texts is not None:
+        # This runs for every token, and one more call would add a third to its cost. So it holds the fast path for a
+        # plain token, and `Stream.feed` written out.
+        fast, texts = self._fast, self._texts
+        if texts is None:
+            token: Any = text
+        else:
             try:
-                [token_id] = token_ids
+                [token] = token_ids
             except (TypeError, ValueError):
                 return self._align(text, token_ids)
-            if self._texts.get(token_id) != text:
-                return self._align(text, token_ids)
-        stream = self._stream
-        # This is `stream.feed`, written out: the call would cost a tenth of a token's time.
-        fast = stream.fast
+        plain_tokens = fast.plain_tokens
+        if plain_tokens is not None and plain_tokens[token] == text:
+            body = fast.deferred + text
+            fast.deferred = ""
+            fast.uncommitted.append(body)
+            delta = blank_delta()
+            delta.tool_calls = ()
+            if fast.in_reasoning:
+                delta.reasoning, delta.content = body, ""
+            else:
+                delta.reasoning, delta.content = "", body
+            return delta
+        if not text or (texts is not None and texts.get(token) != text):
+            return self._align(text, token_ids)
         path = fast.path
-        delta = path(fast, text)
-        return stream.step(text) if delta is None else delta
+        try:
+            answer = path(fast, text)
+            return self._stream.read_events(text) if answer is None else answer
+        except TypeError:
+            check_text(text)
+            raise
 
     def finish(self) -> Delta:
         """Ends the stream, and returns what was withheld."""
         if not self._begun:
             self._begin(())
-        if not self._stream.buffer.final:
+        if self._fast is not NO_STREAM:
             _finish(self._stream, self._aligner, "")
-            self._stream.fast.path, self._texts = _refuse, None
+            self._fast, self._aligner, self._texts = NO_STREAM, None, _NO_TEXTS
         return self._stream.delta()
 
     @property
@@ -169,37 +187,50 @@ class Parser:
         turn = self._turn
         if turn.tokenizer is None or token_ids is None or not len(token_ids):
             return turn.open(demands=self._demands), None
-        stream = self._open_marked()
+        stream = turn.open(marked=True, demands=self._demands)
         return stream, Aligner(turn.tokens, stream.problems)
-
-    def _open_marked(self) -> Stream:
-        return self._turn.open(marked=True, demands=self._demands)
 
     def _begin(self, token_ids: Sequence[int]) -> None:
         self._stream, self._aligner = self._open(token_ids)
-        self._begun, self._texts = True, None
+        self._begun, self._fast, self._texts = True, self._stream.fast, None
+        self._stream.prepare()
 
-    def _align(self, text: str, token_ids: Sequence[int]) -> Delta:
-        if type(token_ids) not in _PLAIN_SEQUENCES:
-            token_ids = as_ints(token_ids) if token_ids is not None and len(token_ids) else ()
-        if not self._begun:
-            check_text(text)
-            if not text and not token_ids:
-                return Delta()
-            self._begin(token_ids)
-        if aligner := self._aligner:
+    def _align(self, text: str | None, token_ids: Sequence[int]) -> Delta:
+        """Reads any delta: the first, an empty one, or one whose text is not known to be that of its token."""
+        aligner, fast = self._aligner, self._fast
+        if aligner is None or type(token_ids) not in _PLAIN_SEQUENCES or type(text) is not str:
+            text, token_ids = self._check_delta(text, token_ids)
+            aligner, fast = self._aligner, self._fast
+        if aligner:
             text = aligner.feed(text, token_ids)
             self._texts = aligner.texts if aligner.level else _NO_TEXTS
-        return self._stream.feed(text) if text else Delta()
+        delta = fast.path(fast, text) if text else empty_delta()
+        if delta is None:
+            delta = self._stream.read_events(text)
+        if self._texts is _NO_TEXTS:
+            fast.plain_tokens = None
+        return delta
+
+    def _check_delta(self, text: str | None, token_ids: Sequence[int]) -> tuple[str, Sequence[int]]:
+        """A delta in plain types. The first one that is not empty opens the stream."""
+        text = "" if text is None else text
+        check_text(text)
+        if type(token_ids) not in _PLAIN_SEQUENCES:
+            token_ids = as_ints(token_ids)
+        if self._fast is NO_STREAM and self._begun:
+            raise RuntimeError("parse_delta() after finish(): make a new Parser for each turn")
+        if not self._begun and (text or token_ids):
+            self._begin(token_ids)
+        return text, token_ids
 
     # Token ids. None of these changes the stream.
 
     @cached_property
-    def _gate(self) -> EndDetector:
+    def _end_detector(self) -> EndDetector:
         return end_detector_for(self._turn)
 
     def _find_triggers(self) -> frozenset[int]:
-        self._triggers = self._gate.triggers
+        self._triggers = self._end_detector.triggers
         return self._triggers
 
     def is_reasoning_end(self, input_ids: Sequence[int]) -> bool:
@@ -215,7 +246,7 @@ class Parser:
         if (self._triggers or self._find_triggers()).isdisjoint(delta_ids):
             return False
         before = max(0, len(input_ids) - len(delta_ids))
-        return self._gate.find(delta_ids, input_ids[max(0, before - TAIL) : before]) is not None
+        return self._end_detector.find(delta_ids, input_ids[max(0, before - TAIL) : before]) is not None
 
     def find_reasoning_end(self, token_ids: Sequence[int], preceding: Sequence[int] = ()) -> ReasoningEnd:
         """The token of `token_ids` that completes the marker which ends open reasoning.
@@ -226,19 +257,19 @@ class Parser:
         if type(token_ids) not in _PLAIN_SEQUENCES:
             token_ids = as_ints(token_ids)
         may_end = not (self._triggers or self._find_triggers()).isdisjoint(token_ids)
-        if may_end and (found := self._gate.find(token_ids, preceding)):
+        if may_end and (found := self._end_detector.find(token_ids, preceding)):
             return ReasoningEnd(found.offset, found.implicit)
         return _NO_END_IN_ONE if len(token_ids) == 1 else ReasoningEnd(len(token_ids), implicit=False)
 
     @property
     def reasoning_end_token_ids(self) -> frozenset[int]:
         """The tokens that by themselves close reasoning."""
-        return self._gate.explicit_ids
+        return self._end_detector.explicit_ids
 
     @property
     def implicit_reasoning_end_token_ids(self) -> frozenset[int]:
         """The tokens that by themselves end reasoning by opening a call."""
-        return self._gate.implicit_ids
+        return self._end_detector.implicit_ids
 
     def count_reasoning_tokens(self, token_ids: Sequence[int]) -> int:
         """How many of an output's `token_ids` stand between the reasoning markers."""
@@ -338,14 +369,9 @@ def _check_prompt_ids(prompt: Any, tokenizer: Any) -> None:
 
 
 def _finish(stream: Stream, aligner: Aligner | None, text: str) -> None:
-    rest, doubtful, end_tokens = aligner.finish() if aligner else ("", "", 0)
+    if aligner is None:
+        stream.finish(text)
+        return
+    rest, doubtful, foreign_length = aligner.finish()
     stream.finish(text + rest)
-    if doubtful and stream.fields.open.end == stream.buffer.length:
-        stream.fields.open.withdraw(doubtful)  # it may have been a stop string, so it counts only as markup
-    stream.buffer.length += end_tokens
-    if aligner and aligner.ended:
-        stream.ended = True
-
-
-def _refuse(paths: FastPaths, text: str) -> Delta:
-    raise RuntimeError("parse_delta() after finish(): make a new Parser for each turn")
+    stream.close_as_ids_say(doubtful, foreign_length, ended=aligner.ended)

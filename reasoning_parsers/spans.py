@@ -18,16 +18,20 @@ class Claim(NamedTuple):
     call: int | None = None
 
 
-def tile(claims: Iterable[Claim], length: int) -> list[Span]:
+Range = tuple[int, int, SpanKind, int | None]  # a `Claim` without its names, which is quicker to make
+
+
+def tile(claims: Iterable[Range], length: int) -> list[Span]:
     """Spans that cover `length` characters or tokens. The rest is markup, and of two claims the earlier wins."""
     spans: list[Span] = []
     position = 0
     for start, end, kind, call in sorted(claims, key=itemgetter(0)):
-        if end <= max(start, position):
+        if end <= start or end <= position:
             continue
         if start > position:
             _extend(spans, position, start, "markup", None)
-        _extend(spans, max(start, position), end, kind, call)
+            position = start
+        _extend(spans, position, end, kind, call)
         position = end
     if position < length:
         _extend(spans, position, length, "markup", None)

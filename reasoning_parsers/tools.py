@@ -99,7 +99,7 @@ def _read_chat_form(tools: Sequence[Any]) -> dict[str, Any] | None:
         for tool in tools:
             function = tool["function"]
             name, schema = function["name"], function["parameters"]
-            if name.__class__ is not str or schema.__class__ is not dict or not name:
+            if type(name) is not str or type(schema) is not dict or not name:
                 return None
             schemas[name] = schema
     except (KeyError, TypeError):

@@ -222,3 +222,9 @@ def test_a_run_of_closers_has_one_way_to_match_each():
     loose = Sequence((Text("</"), Text("a"), Text(">")))
     assert run_of([Choice((Text("</a>"), loose)), Text("</b>")]) == run_of([loose, Text("</b>")])
     assert re.fullmatch(run_of([Choice((Text("</a>"), loose)), Text("</b>")]).whole, "</a>\n</ a ></b>")
+
+
+def test_a_long_name_after_another_call_is_reported_where_it_stands():
+    first = "<tool_call>\n<function=f>\n</function>"
+    message = Parser("qwen3_coder").parse(f"{first}\n<function={'n' * (limits.WORD_LENGTH + 1)}>\n</function>")
+    assert (message.problems[0].code, message.problems[0].position) == ("malformed_call", len(first))

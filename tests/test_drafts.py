@@ -232,3 +232,9 @@ def test_is_reasoning_end_knows_a_draft_and_the_live_gate_follows_the_grammar(ki
     tokenizer = with_markers(GRAMMARS[kind])
     parser, ids = Parser(GRAMMARS[kind], tokenizer, TOOLS), encode(tokenizer, filled(kind, output))
     assert (parser.is_reasoning_end(ids), parser.is_reasoning_end_streaming(ids, ids)) == (has_ended, is_live_end)
+
+
+@pytest.mark.parametrize("span", ["`</think>`", "` </think> `"])
+def test_a_quoted_closer_does_not_end_a_draft_that_was_left_unfinished(span):
+    reasoning = f'Try <tool_call>{{"name": "run", "arguments": {{"cmd": ? and {span} ends it.'
+    assert read(parser_of("qwen3"), f"<think>{reasoning}</think>Hi") == (reasoning, "Hi", [], [QUOTED])

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import os
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +16,7 @@ from .writing import one_line, write_line
 
 if TYPE_CHECKING:
     from ..detection.template import Template
+    from ..testing.checking import Finding
 
 
 @click.command()
@@ -56,8 +59,13 @@ def check(
         checking.against_tokens(pair, tokenizer) if model else (),
         checking.properties(pair, examples),
     ]
+    _report(itertools.chain.from_iterable(sections))
+
+
+def _report(findings: Iterable[Finding]) -> None:
+    """Prints each as it comes, and fails at the end if any has."""
     failed = 0
-    for finding in (finding for section in sections for finding in section):
+    for finding in findings:
         if finding.status == "FAIL":
             failed += 1
         lines = [f"{finding.status:4}  {finding.subject}", *(f"        {detail}" for detail in finding.details)]

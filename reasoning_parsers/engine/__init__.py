@@ -33,9 +33,9 @@ Where text can wait
 To hold text back until later output says what it was, set the buffer's checkpoint, read on, and then either let it go
 or rewind. The cost stays linear as long as text is rewound over a bounded number of times. Three things do so:
 
-    run/quotation.py    a call in reasoning or in code, until it is known to be the last thing that the turn says
-    run/value_end.py    a tagged value, from the first markup in it that is not its closer
-    run/call_reader.py  a record that has no name yet
+    run/quotation.py      a call in reasoning or in code, until it is known to be the last thing that the turn says
+    run/value_end.py      a tagged value, from the first markup in it that is not its closer
+    run/call_progress.py  a record that has no name yet
 
 Output that strays
 ------------------
@@ -45,6 +45,14 @@ Each state also has transitions to a `Suspicion`, at any marker of a call that b
 that the grammar's literals suggest, and run/lookahead.py follows each result and asks the request's tools about it. If
 one reading is left, it is taken and reported. If not, the marker is text, or the call is incomplete. All such
 look-ahead goes through a `Window` (run/window.py), which answers as the whole output would, or says "not yet".
+
+Fast paths
+----------
+
+All of the above is the slow path, which can read any delta. Most deltas never reach it, since the same few tokens
+come again and again. What the readers made of a delta in a state is remembered (run/delta_caches.py), and used for
+plain text and values (run/fast_paths.py) and for regular markup (run/known_events.py). These hold no rule: whatever
+depends on the request or on the text before goes to the slow path, and a new rule belongs there.
 
 One call, delta by delta
 ------------------------

@@ -10,6 +10,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Sequence
 from functools import cached_property
+from operator import attrgetter
 from typing import Any
 
 from ..budget import COMPILED, Cache, compile_pattern
@@ -17,7 +18,6 @@ from ..shared import Shared
 from .patterns import Matcher, Spelling, either, literal, searching
 
 _GROUP_NAME = re.compile(r"(?<=\(\?P<)g\d+")
-_skip_space: Callable[[str, int], Any] = re.compile(r"\s*").match
 _ENTRY_BYTES = 100
 _compiled: Cache[str, re.Pattern[str]] = Cache(COMPILED)
 
@@ -34,17 +34,15 @@ class Alternative(Shared):
 
     def __init__(self, spelling: Spelling, literals: set[str]) -> None:
         self.literals = tuple(literals)
-        self.longest = max(map(len, literals), default=0)
         self._spelling = spelling
         forms = (spelling.live, spelling.whole, spelling.cut)
         digest = abs(hash(tuple(_GROUP_NAME.sub("", form) for form in forms)))
         self.names = {old: f"g{digest:x}_{n}" for n, old in enumerate(_GROUP_NAME.findall(spelling.live))}
 
-    def may_begin_with(self, character: str) -> bool:
-        return not self.literals or character == "\0" or any(text[0] == character for text in self.literals)
-
-    def is_begun_by(self, text: str) -> bool:
-        return any(literal.startswith(text) for literal in self.literals)
+    def may_match(self, lead: str | None) -> bool:
+        if not self.literals or lead is None:
+            return not self.literals
+        return lead.startswith(self.literals) or any(text.startswith(lead.rstrip("\0")) for text in self.literals)
 
     @cached_property
     def live(self) -> Matcher:
@@ -64,23 +62,34 @@ class Alternative(Shared):
 
 def first_match(alternatives: Sequence[Alternative], form: str) -> Matcher:
     """Gives the match of the first alternative that has one, in the form "live", "whole" or "cut"."""
-    characters = {text[0] for alternative in alternatives for text in alternative.literals} | {"\0"}
-    by_character = {c: [option for option in alternatives if option.may_begin_with(c)] for c in characters}
-    without_literals = [option for option in alternatives if not option.literals]
+    literals = {text for alternative in alternatives for text in alternative.literals}
+    # The lead of a text is all of it, where it may be the start of a literal, and else the longest that it begins with.
+    near_end = rf"(?![\s\S]{{{max(map(len, literals), default=0) + 2}}})"  # far quicker to rule out than each start
+    leads = [
+        near_end + either(map(literal, sorted(literals))).live + r"\Z",
+        *map(re.escape, sorted(literals, key=len, reverse=True)),
+    ]
+    find_lead: Callable[[str, int], Any] = compile_pattern(rf"\s*({'|'.join(leads)})?").match
+    candidates = _Candidates(alternatives)
+    matcher_of = attrgetter(form)
 
     def match(text: str, position: int) -> re.Match[str] | None:
-        start = _skip_space(text, position).end()
-        for option in by_character.get(text[start : start + 1] or "\0", without_literals):
-            is_ruled_out = option.literals and not text.startswith(option.literals, start)
-            if is_ruled_out and not (
-                len(text) - start <= option.longest and option.is_begun_by(text[start:].removesuffix("\0"))
-            ):
-                continue
-            if found := getattr(option, form)(text, position):
+        for option in candidates[find_lead(text, position)[1]]:
+            if found := matcher_of(option)(text, position):
                 return found  # type: ignore[no-any-return]
         return None
 
     return match
+
+
+class _Candidates(dict[str | None, list[Alternative]]):
+    """The alternatives that may match a text with a certain lead."""
+
+    def __init__(self, alternatives: Sequence[Alternative]) -> None:
+        self._alternatives = alternatives
+
+    def __missing__(self, lead: str | None) -> list[Alternative]:
+        return self.setdefault(lead, [option for option in self._alternatives if option.may_match(lead)])
 
 
 def next_match(alternatives: Sequence[Alternative], match: Matcher, literals: set[str]) -> Matcher:

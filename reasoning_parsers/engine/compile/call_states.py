@@ -384,11 +384,11 @@ def _beyond_closer(rests: tuple[Rest, ...]) -> tuple[Rest, ...]:
     return tuple(after for item, after in walk.steps(rests) if isinstance(item, Marker))
 
 
-def _owed(rests: tuple[Rest, ...]) -> tuple[Marker, ...]:
+def _owed(rests: tuple[Rest, ...]) -> frozenset[str]:
     """The closers of which one must come next, where its absence is a slip. That of punctuation is none."""
     items = [item for rest in rests for item in _skip_done(rest, (BEGIN,))]
     markers = tuple(item for item in items if isinstance(item, Marker) and (item.syntax or item.is_unambiguous))
-    return markers if len(markers) == len(items) else ()
+    return frozenset(marker.spelling.whole for marker in markers if len(markers) == len(items))
 
 
 def _is(item: Expr, name: str) -> bool:

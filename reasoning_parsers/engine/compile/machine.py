@@ -51,6 +51,7 @@ class Machine(Shared):
         self.options = options
         self.unmark = unmark
         self.delta_caches: Any = None  # for run/delta_caches.py
+        self.plain_tokens: Any = None  # for run/plain_tokens.py, where its streams have token ids
         self.in_messages = format.in_messages
         self.interleaved = self.in_messages or (
             format.interleaved if options.interleaved is None else options.interleaved
@@ -73,6 +74,11 @@ class Machine(Shared):
             block: self._block_state(block, reasoning=False) if self.in_messages else self.content
             for block in format.answers
         }
+
+    @functools.cached_property
+    def written_header(self) -> str:
+        """The header as a template writes it, or nothing where a part of it varies."""
+        return written(self.format.header) if self.format.header and not holes(self.format.header) else ""
 
     @functools.cached_property
     def reasoning_marker(self) -> re.Pattern[str]:
@@ -153,7 +159,7 @@ class Machine(Shared):
         thoughts = self.format.thoughts
         if stage is not Stage.NOTHING:
             thoughts = reopening_thoughts(self.format, interleaved=self.interleaved)
-        routes = self._openers(thoughts, self.format.answers if self.in_messages or no_content else ())
+        routes = self._openers(thoughts, self.format.answers if self.interleaved or no_content else ())
         routes += self._early_openers() + self._call_routes(self._after_call)
         if self.calls and self.parses_calls:
             routes += self._loose_routes(stage) + (self._bare_routes() if no_content and bare else [])

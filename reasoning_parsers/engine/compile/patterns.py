@@ -15,6 +15,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 from ... import limits
 from ...grammar.expressions import Ahead, Choice, Dialect, Expr, Hole, Repeat, Sequence, Splice, Text, Unless, written
@@ -29,11 +30,15 @@ END = r"\0?\Z"
 MARKS = "\ud800-\ud8ff"  # stand-ins for added tokens (tokens/marks.py); no word holds one
 NARROW = rf"""\s<>"'`(){{}}\[\],;=|\\\0-\x1f{MARKS}"""
 WIDE = rf"\n\r\0{MARKS}"
+find_mark = re.compile(f"[{MARKS}]").search
+skip_space: Callable[[str, int], Any] = re.compile(GAP).match
 
 
 @dataclass(frozen=True)
 class Spelling:
-    live: str = ""
+    """One piece of markup as three patterns, for a text that may go on, one that cannot, and one that is cut off."""
+
+    live: str = ""  # it also matches its own start, at the end of the buffer
     whole: str = ""  # at the end of the output, where nothing more can come
     cut: str = ""  # whole markers, and then the end of the output
 

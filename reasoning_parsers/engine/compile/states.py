@@ -109,10 +109,16 @@ class CallTransition(Transition):
     in_json: bool = False  # its words have JSON's escapes
     mend: str = ""  # the slip that recovery has undone to get it
     invalidates: bool = False  # the arguments are no object
-    begins: bool = field(init=False)  # a call. It is asked for too often to be a property.
+    # These are asked for too often to be properties.
+    begins: bool = field(init=False)  # a call
+    is_conditional: bool = field(init=False)  # the request, or the text before it, may rule it out
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "begins", self.role in (Role.BEGINS, Role.FOLLOWS))
+        begins = self.role in (Role.BEGINS, Role.FOLLOWS)
+        is_flat_element = isinstance(self.target, CallState) and not self.target.nests
+        needs_request = self.only_offered or self.implied or is_flat_element or "ECHO" in self.groups
+        object.__setattr__(self, "begins", begins)
+        object.__setattr__(self, "is_conditional", bool(needs_request or (begins and not self.confirms)))
 
     def with_groups(self, names: Mapping[str, str]) -> Transition:
         return replace(self, groups={hole: names[group] for hole, group in self.groups.items()})
@@ -237,7 +243,7 @@ class TextState(Shared):
     between_markers: bool = False  # whitespace before its first transition is markup
     keeps_markers: bool = False  # its own markers are text
     follows_arguments: bool = False  # closers of a call are still to come
-    owed: tuple[Marker, ...] = ()  # one of which must come next
+    owed: frozenset[str] = frozenset()  # the patterns of the closers of which one must come next
 
     def __post_init__(self) -> None:
         self.transitions: Mapping[Stage, Transitions] = _TransitionsByStage(self.routes)
@@ -259,6 +265,10 @@ class Reading(Enum):
     SKIP = auto()  # the value of a record's other key
     INVALID = auto()  # arguments that went wrong, up to the call's closer
     CLOSERS = auto()  # after whole arguments
+
+
+# Before Python 3.12, naming a member through its class costs as much as a call.
+BETWEEN, VALUE, ELEMENT, JSON, WRAPPED, LITERAL, SKIP, INVALID, CLOSERS = Reading
 
 
 @dataclass(frozen=True)
@@ -307,4 +317,4 @@ class CallState(Shared):
 
 
 # Its transitions are those of the text state that the call has returned to.
-CLOSING: CallState = CallState(Reading.CLOSERS, list, lambda: CLOSING, lambda: CLOSING)
+CLOSING: CallState = CallState(CLOSERS, list, lambda: CLOSING, lambda: CLOSING)

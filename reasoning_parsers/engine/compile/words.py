@@ -13,7 +13,7 @@ def word_class(hole: str, following: list[Expr], *, spaced: bool = False) -> str
     firsts = {text[0] for item in following if isinstance(item, Marker) for text in first_literals(item.expr)}
     stops = patterns.one_of(c for c in firsts if not c.isalnum())
     enclosing = set("\"'>" if hole in ("NAME", "ID") else "\"'<>")
-    if firsts and all(c in enclosing or (c >= "\ud800" and c <= "\ud8ff" and "<" in enclosing) for c in firsts):
+    if firsts and all(c in enclosing or (patterns.find_mark(c) and "<" in enclosing) for c in firsts):
         is_quoted_key = hole == "KEY" and firsts <= {'"', "'"}
         return f"[^{patterns.WIDE}{stops}]" if is_quoted_key else f"[^{patterns.WIDE}{stops}<>]"
     return f"[^{patterns.WIDE}{stops}{{]" if spaced else f"[^{patterns.NARROW}{stops}]"

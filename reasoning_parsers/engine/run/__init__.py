@@ -1,1 +1,1 @@
-"""The stream, which walks those states over one turn."""
+"""The stream, which walks the states of a compiled format over one turn. Start at stream.py."""

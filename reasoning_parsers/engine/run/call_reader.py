@@ -1,94 +1,46 @@
-"""Reads the calls of a turn (rules 14 to 19): it takes their transitions, and gives each value to its reader.
+"""Reads the calls of a turn: it finds their transitions, and gives each value to its reader.
 
-It has the buffer while `state` is set: from a call's first marker to the last closer that follows its arguments.
-Where no transition matches, it asks repairs.py before it gives up.
-
-A record such as `{"id": 1, "name": "f"}` may be read for some way before it has a name. Until then it is an
-`UnnamedCall`, and the buffer has a checkpoint at its start. If it fails, it is read again as text. No other unnamed
-call may begin in that text, so nothing is read more than twice.
+It has the buffer while `state` is set. What an event does is in call_progress.py. Where no transition matches, it asks
+repairs.py before it gives up.
 """
 
 from __future__ import annotations
 
-import sys
-from dataclasses import dataclass
 from typing import Any
 
-from ...message import Problem
 from .. import problems
-from ..compile.machine import Machine
+from ..compile.patterns import skip_space
 from ..compile.states import (
+    BETWEEN,
     CLOSING,
+    INVALID,
+    JSON,
+    SKIP,
     Action,
     CallState,
     CallTransition,
     ElementTransition,
-    Reading,
-    Role,
-    TextState,
     TextTransition,
     Transition,
     Transitions,
 )
-from ..values.invalid import InvalidReader
-from ..values.json_text import is_arguments, value_end
+from ..values.json_text import value_end
 from ..values.reader import ValueReader
-from ..values.scanner import JsonReader, WrappedJsonReader
+from ..values.scanner import JsonReader
 from ..values.tagged import TaggedReader
-from .buffer import Buffer
-from .calls import CallBuilder, Calls, Taken
-from .closing import Closing
-from .fields import Fields
-from .lookahead import Lookahead
-from .markup_reader import REFUSED, TAKEN, WAITING, Attempt, MarkupReader
-from .readers import json_reader, literal_reader, slips_of
-from .records import Records
-from .repairs import Place, Repairs
-from .tagged_values import ElementTags, TaggedValues, element_tags
+from .call_progress import CallProgress
+from .markup_reader import REFUSED, TAKEN, WAITING, Attempt
+from .repairs import Place
 from .value_end import Ending
 from .window import Undecided, Window
-from .words import Words, decode_word, fit_request, read_words, remove_quotes, report_slips
+from .words import Words, decode_word, fit_request, read_words, remove_quotes, slips_in
 
 _TOKEN_LENGTH = 16  # a buffer this short hardly holds whole arguments
 _LONGEST_MARKUP = 1024  # of what is kept of the last transition, to know a repeat of it
 
 
-@dataclass(frozen=True, slots=True)
-class UnnamedCall:
-    start: int
-    has_opener: bool
-
-
-class CallReader(MarkupReader):
-    __slots__ = (
-        "_calls", "_closing", "_decodes_whole", "_elements", "_fields", "_last_value", "_lookahead", "_machine",
-        "_markup", "_no_unnamed_before", "_problems", "_records", "_start", "_tagged", "_value_start", "repairs",
-        "state", "unnamed", "value",
-    )  # fmt: skip
-
-    def __init__(self, machine: Machine, buffer: Buffer, fields: Fields, calls: Calls, problems: list[Problem]) -> None:
-        self._machine = machine
-        self.buffer = buffer
-        self._fields = fields
-        self._calls = calls
-        self._problems = problems
-        self.state: CallState | None = None
-        self.value: ValueReader | None = None
-        self.unnamed: UnnamedCall | None = None
-        self._start = self._value_start = 0  # of the text that the open call will claim, and of its open value
-        self._markup = ""  # of the last transition, unless a value has come since
-        self._last_value: CallState | None = None  # the state of the call's last tagged value
-        self._no_unnamed_before = -sys.maxsize
-        self._elements: ElementTags | None = None
-        self._decodes_whole = True
-        if machine.parses_calls:
-            self._lookahead = lookahead = Lookahead(machine, calls)
-            self.repairs = repairs = Repairs(lookahead, machine.unmark)
-            self._records = Records(calls, lookahead.markers)
-            self._closing = Closing(calls, lookahead, repairs)
-            self._tagged = TaggedValues(machine, buffer, calls, lookahead, repairs)
-
-    # Reading
+class CallReader(CallProgress):
+    __slots__ = ()
 
     def read(self) -> bool:
         state, value = self.state, self.value
@@ -96,7 +48,7 @@ class CallReader(MarkupReader):
         try:
             if state is CLOSING:
                 return self._read_closing()
-            if state.reading is Reading.BETWEEN:
+            if state.reading is BETWEEN:
                 return self._read_between(state)
             if value is None:
                 return self._begin_json(state)
@@ -126,18 +78,27 @@ class CallReader(MarkupReader):
         return outcome is not WAITING
 
     def _read_closing(self) -> bool:
-        buffer, fields = self.buffer, self._fields
-        if not buffer.final and buffer.is_blank():
-            buffer.awaited = fields.edge_transitions()
+        """What follows whole arguments. Anything but a closer is left to the text reader."""
+        buffer = self.buffer
+        transitions, visible = self._fields.edge_transitions(), skip_space(buffer.text, buffer.index).end()
+        if visible == buffer.end and not buffer.final:
+            buffer.awaited = transitions
             return False
-        place = Place(fields.edge_transitions(), self._markup)
-        found = self._closing.next_markup(Window.of(buffer), fields.state, place, self._last_value)
-        if found and self.take(*found):
+        window = Window.of(buffer)
+        found = window.transition(transitions, visible) if visible < buffer.end else None
+        if found and isinstance(found.transition, CallTransition):
+            self.before_closer(transitions, found.transition, buffer.text[visible])
+        else:
+            place = Place(transitions, self._markup)
+            found = self._closing.recover(window, found, self._fields.state, place, self._last_value)
+        if found and self.state is CLOSING and self.take(*found):
             buffer.index = found.stop
         else:
             self._calls.seal()
             self.state = None
         return True
+
+    # Values
 
     def _read_to_markup(self, state: CallState, value: ValueReader) -> bool:
         """A value that only markup can end."""
@@ -157,10 +118,6 @@ class CallReader(MarkupReader):
             self.note_text(buffer.text[buffer.index : stop])
             buffer.index = value.step(buffer.text, buffer.index, stop, final=buffer.final)
 
-    def note_text(self, text: str) -> None:
-        """Keeps the text of a value that only markup can end, since that may decide where it does."""
-        (self._elements or self._tagged.open).text.append(text)
-
     def suspect(self, transitions: Transitions) -> Attempt:
         return TAKEN if self._tagged.begin_search() else REFUSED
 
@@ -175,86 +132,49 @@ class CallReader(MarkupReader):
             self.buffer.index = stop
 
     def _begin_json(self, state: CallState) -> bool:
-        buffer, call = self.buffer, self._calls.open
-        keeps = call is not None and state.reading is Reading.JSON
-        out = call.fresh if call and keeps else call.members[-1].value if call and call.members else []
+        buffer = self.buffer
         # A failure costs as much as the buffer is long, so the standard scanner gets no second chance.
         if self._decodes_whole and (buffer.final or buffer.end - buffer.index > _TOKEN_LENGTH):
             if stop := value_end(buffer.text, buffer.index):
-                out.append(buffer.text[buffer.index : stop])
+                self._json_out(state).append(buffer.text[buffer.index : stop])
                 buffer.index, self._markup = stop, ""
                 self._enter(state.after, stop)
                 return True
             self._decodes_whole = False
-        stops = state.inner_transitions.first_character if keeps and not self.unnamed else None
-        self.value = json_reader(out, buffer.text[buffer.index], stops)
+        self.open_json(buffer.text[buffer.index])
         return True
 
     def _read_value(self, state: CallState, value: ValueReader) -> bool:
         """A value that ends by itself, or arguments that have gone wrong."""
         buffer = self.buffer
+        text, end = buffer.text, buffer.end
+        while True:
+            start = buffer.index
+            if value.may_end_at(text, start) and (outcome := self._read_markup_in(state, value)) is not REFUSED:
+                return outcome is TAKEN
+            buffer.index = stop = value.step(text, start, end, final=buffer.final)
+            if value.done or value.failed:
+                self.end_value()
+                return True
+            if not start < stop < end:
+                return False
+
+    def _read_markup_in(self, state: CallState, value: ValueReader) -> Attempt:
+        """At a place where markup could end a value before it has ended by itself."""
+        buffer = self.buffer
         text, start = buffer.text, buffer.index
-        is_tentative = self.unnamed or state.reading is Reading.SKIP
-        if state.reading is Reading.INVALID and value.may_end_at(text, start):
+        if state.reading is INVALID:
             closer = self._lookahead.closer_before_next_line(Window.of(buffer), state)
             if closer and self.take(closer.transition, closer.match, start):
-                return True
-        if value.may_end_at(text, start) and not (is_tentative and isinstance(value, JsonReader) and value.in_string):
-            if is_tentative:
-                self._give_up(('"',))
-                return True
-            inside = value.encloses(text[start]) or state.reading is Reading.JSON
-            transitions = state.inner_transitions if inside else state.transitions
-            outcome = self.attempt(transitions, transitions.match(text, start))
-            if outcome is not REFUSED:
-                return outcome is TAKEN
-        buffer.index = value.step(text, start, buffer.end, final=buffer.final)
-        if value.failed:
-            self._give_up(self._machine.quotes, value.awaited)
-        elif value.done:
-            self._end_value(state, value)
-        else:
-            return buffer.index > start
-        return True
-
-    def _end_value(self, state: CallState, value: ValueReader) -> None:
-        call, is_json_text = self._calls.open, state.reading in (Reading.JSON, Reading.WRAPPED)
-        if call and not (value.valid and (not is_json_text or is_arguments(str(call)))):
-            if is_json_text and not self.unnamed:
-                self._give_up(('"',))
-                return
-            call.invalidate()
-        elif call:
-            for mend in slips_of(value, self._machine.format.notation):
-                self._calls.report_mend(f"{mend} is mended", self._value_start)
-        self._markup = ""
-        self._enter(state.after, self.buffer.index)
-
-    def _give_up(self, quotes: tuple[str, ...], awaited: str = "") -> None:
-        """Rule 16: the rest of the arguments is kept as it stands, up to the call's closer."""
-        assert self.state
-        if self.unnamed:
-            self._read_again_as_text(max(self.buffer.position, self.unnamed.start + 1))
-        elif self._calls.open is None:  # the arguments were whole, and a key after them went wrong
-            self._enter(self._fields.state, self.buffer.index)
-        else:
-            self._flush()
-            self.state = self.state.find_invalid()
-            self._calls.give_id(self._calls.open)
-            self._calls.open.invalidate()
-            stops = f"\n|{self.state.transitions.first_character}"
-            self.value = InvalidReader(self._calls.arguments.out, quotes, stops, awaited)
-
-    def _flush(self) -> None:
-        if self._elements:
-            self._elements.reader.flush()
-        elif self.value:
-            self.value.flush()
-
-    def _read_again_as_text(self, until: int) -> None:
-        self._no_unnamed_before = until
-        self.unnamed = self.state = self.value = self._calls.open = None
-        self.buffer.rewind()
+                return TAKEN
+        if self.unnamed or state.reading is SKIP:
+            if isinstance(value, JsonReader) and value.in_string:
+                return REFUSED
+            self._give_up(('"',))
+            return TAKEN
+        inside = value.encloses(text[start]) or state.reading is JSON
+        transitions = state.inner_transitions if inside else state.transitions
+        return self.attempt(transitions, transitions.match(text, start))
 
     # Transitions
 
@@ -268,37 +188,21 @@ class CallReader(MarkupReader):
         return False
 
     def _take_call(self, transition: CallTransition, found: Any, stop: int) -> bool:
-        buffer, calls, target = self.buffer, self._calls, transition.target
-        assert target
+        buffer, calls = self.buffer, self._calls
         words, was_quoted = {}, False
         if transition.groups or transition.implied:
             named = not transition.begins and calls.is_named
             words = read_words(self._machine, calls.tools, transition, found, named=named)
             was_quoted = remove_quotes(words, calls.arguments.schema)
-        if not self._allows(transition, words):
+        if (transition.is_conditional or self._notation.offered_names) and not self._allows(transition, words):
             return False
-        self._leave(transition)
-        if self.state is None or self.state is CLOSING:
-            self._start = buffer.position
-            if not (transition.begins or self._fields.at_edge):
-                calls.report(problems.TEXT_BEFORE_CLOSER)
-        if transition.begins:
-            self._begin(transition)
-        self._markup = buffer.text[max(buffer.index, stop - _LONGEST_MARKUP) : stop]
-        report_slips(calls, transition, self._markup, was_quoted=was_quoted)
-        if call := calls.open:
-            self._fill_in(call, transition, words)
-            if calls.keeps_transitions and found:
-                call.taken.append(Taken.of(transition, found, buffer.position, buffer.base + stop))
-        if "MEMBER" in words:
-            self._records.add_member(words, is_bare=transition.only_offered)
-        self._enter(target, stop, words, is_mended=bool(transition.mend))
-        if self.state is CLOSING and transition.opener and transition.opener.is_unambiguous:
-            self._closing.seal_if_closed(self._fields.state)
+        markup = buffer.text[buffer.index : stop][-_LONGEST_MARKUP:]
+        slips = slips_in(transition, markup, was_quoted=was_quoted) if words or transition.mend else ()
+        self.follow(transition, words, markup, stop, slips, found)
         return True
 
     def _allows(self, transition: CallTransition, words: Words) -> bool:
-        notation, is_unnamed = self._machine.format.notation, transition.begins and not transition.confirms
+        notation, is_unnamed = self._notation, transition.begins and not transition.confirms
         if (words or transition.implied) and not fit_request(words, transition, notation, self._calls):
             return False
         if transition.only_offered:
@@ -307,41 +211,6 @@ class CallReader(MarkupReader):
             if (is_unnamed or self.unnamed) and "MEMBER" in words and not self._records.is_own(words):
                 return False
         return not is_unnamed or self.buffer.position >= self._no_unnamed_before
-
-    def _leave(self, transition: CallTransition) -> None:
-        """Ends the value that a transition interrupts."""
-        call, state, value = self._calls.open, self.state, self.value
-        if call is None or state is None:
-            return
-        if isinstance(value, TaggedReader):
-            self._tagged.close(self._value_start)
-        elif state.reading in (Reading.JSON, Reading.INVALID):
-            self._flush()
-            call.invalidate()
-            if transition.role is not Role.CONTINUES:
-                self._end_call(self.buffer.position)
-                self._fields.switch(self._fields.state)
-
-    def _begin(self, transition: CallTransition) -> None:
-        self._calls.begin(self._machine.unmark).is_doubtful = transition.only_offered
-        self._last_value = None
-        if not transition.confirms:
-            opener = transition.opener
-            has_opener = transition.role is Role.FOLLOWS or bool(opener and opener.is_unambiguous)
-            self.unnamed = UnnamedCall(self.buffer.position, has_opener)
-            self.buffer.set_checkpoint(self.buffer.index)
-
-    def _fill_in(self, call: CallBuilder, transition: CallTransition, words: Words) -> None:
-        call.name = words.get("NAME", call.name)
-        call.id = call.id or words.get("ID", "")
-        if transition.invalidates:
-            call.invalidate()
-        if home := transition.confirms:
-            self.unnamed = self.buffer.checkpoint = None
-            self._fields.switch(home)
-            if not home.reasoning:
-                self._fields.reasoning_is_over = True
-            self._calls.add(call)
 
     def _take_element(self, transition: ElementTransition, found: Any, stop: int) -> bool:
         elements, state = self._elements, self.state
@@ -357,63 +226,13 @@ class CallReader(MarkupReader):
             self._enter(state.after, stop)
         return True
 
-    # States
-
-    def _enter(
-        self, target: TextState | CallState, index: int, words: Words | None = None, *, is_mended: bool = False
-    ) -> None:
-        call, words = self._calls.open, words or {}
-        if isinstance(target, TextState):
-            self._end_call(self.buffer.base + index)
-            self._fields.switch(target)
-            self.state = CLOSING
-            return
-        self.state, self.value, self._value_start = target, None, self.buffer.base + index
-        if call is None:
-            return
-        if not (self.unnamed or target.awaits_id):
-            self._calls.give_id(call)
-        reading, notation, arguments = target.reading, self._machine.format.notation, self._calls.arguments
-        if reading is Reading.VALUE:
-            self._last_value = target
-            self.value = self._tagged.begin(target, words, self._markup, is_mended=is_mended)
-        elif reading is Reading.LITERAL:
-            self.value = literal_reader(call.fresh, arguments, notation, words.get("KEY"), hole=target.hole)
-        elif reading is Reading.ELEMENT:
-            self._elements = self._elements or element_tags(
-                target, self._markup, notation, self._calls, self._lookahead
-            )
-            self._elements.open_argument(words["KEY"])
-            self.value = self._elements.reader
-        elif reading is Reading.WRAPPED:
-            self.value = WrappedJsonReader(call.fresh)
-        elif reading is Reading.INVALID:
-            call.invalidate()
-            self.value = InvalidReader(arguments.out, self._machine.quotes, target.transitions.first_character)
-
-    def _end_call(self, position: int) -> None:
-        call, arguments = self._calls.open, self._calls.arguments
-        self._calls.claim(self._start, position)
-        self.state = self.value = None
-        if call is None:
-            return
-        if self._elements:
-            self._elements.finish(call)
-            self._elements = None
-        if call.members and not call.fault:
-            self._records.place_members(call, self._start)
-        if (call.holds_markup and arguments.lacks_required) or arguments.has_lost_parameter:
-            call.invalidate(problems.AMBIGUOUS_VALUE)
-        arguments.close(complete=not call.fault)
-        self._calls.end(call, position)
-
     # The end of the output
 
     def cut_off(self, transitions: Transitions, begun: Transition) -> bool:
         state, value, buffer = self.state, self.value, self.buffer
         assert state
         if not isinstance(value, TaggedReader):
-            return state.reading is Reading.BETWEEN
+            return state.reading is BETWEEN
         if not (begun.opener and begun.opener.match(buffer.text, buffer.index)):
             return False
         self._tagged.close(self._value_start)
@@ -431,23 +250,3 @@ class CallReader(MarkupReader):
             self._calls.report_cut_off()
         self._read_again_as_text(self.buffer.length)
         return True
-
-    def finish(self) -> None:
-        """Rule 15: a call that is still open is cut off, unless its last value runs to the end of the output."""
-        if (
-            self.state
-            and self.state.ends_with_output
-            and isinstance(self.value, TaggedReader)
-            and self._tagged.has_text
-        ):
-            self._tagged.close(self._value_start)
-            self._end_call(self.buffer.length)
-        if self.state and self.state is not CLOSING:
-            if isinstance(self.value, TaggedReader):
-                self.value.cut_off()
-            self._flush()
-            if self._calls.open and self.state.reading is not Reading.INVALID:
-                self._calls.open.fault = problems.CUT_IN_ARGUMENTS
-            self._end_call(self.buffer.length)
-        self.state = None
-        self._calls.seal()

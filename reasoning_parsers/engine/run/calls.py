@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from ...message import Problem, ToolCall, ToolCallDelta
 from ...schema.types import UNKNOWN, Schema
-from ...spans import Claim
+from ...spans import Range
 from .. import problems
 from ..compile.machine import Machine
 from ..compile.states import CallState, CallTransition, TextState
@@ -93,7 +93,7 @@ class CallBuilder:
             self.held.append(text[brace:])
             text = text[:brace]
         self.sent.append(text)
-        return self._plain(text)
+        return text if text.isascii() else self._plain(text)
 
     def settle(self) -> None:
         self.is_settled, self.complete = True, self.fault is None
@@ -157,7 +157,7 @@ class Calls:
         self.unsealed: CallBuilder | None = None
         self.last: CallBuilder | None = None  # the last call that got a name
         self.arguments = _NO_ARGUMENTS  # of the last call that began
-        self.ranges: list[Claim] = []
+        self.ranges: list[Range] = []
         self.keeps_transitions = False  # for a strict parser
         self._handed_out = 0  # so many calls, whole
 
@@ -194,13 +194,14 @@ class Calls:
         return Schema(self.tools[name], self.tools[name]) if self.tools and name in self.tools else UNKNOWN
 
     def give_id(self, call: CallBuilder) -> None:
-        if not call.id:
-            call.id = self._id_form.fresh(call.name, len(self.all) - 1)
+        """For a call to which the model has given none."""
+        call.id = self._id_form.fresh(call.name, len(self.all) - 1)
 
     def end(self, call: CallBuilder, position: int) -> None:
         """For a call whose arguments have ended at `position`."""
         call.ends_at = position
-        self.give_id(call)
+        if not call.id:
+            self.give_id(call)
         self.open, self.unsealed = None, call
         if call.fault:
             self.seal()
@@ -223,9 +224,7 @@ class Calls:
     def claim(self, start: int, end: int) -> None:
         """Counts a range of the output as part of the last call. One that the prompt holds has no index."""
         call = len(self.all) - 1 if self.all else None
-        if self.ranges and self.ranges[-1].end == start and self.ranges[-1].call == call:
-            start = self.ranges.pop().start
-        self.ranges.append(Claim(start, end, "tool_call", call))
+        self.ranges.append((start, end, "tool_call", call))
 
     # Problems
 

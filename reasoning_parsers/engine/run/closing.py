@@ -12,10 +12,11 @@ from __future__ import annotations
 import json
 import re
 from dataclasses import replace
+from typing import Any
 
 from .. import problems
 from ..compile.markers import is_marker
-from ..compile.states import CallState, CallTransition, Role, Suspicion, TextState
+from ..compile.states import CallState, CallTransition, Role, Suspicion, TextState, Transitions
 from .calls import CallBuilder, Calls
 from .lookahead import Lookahead
 from .repairs import EditKind, Place, Repair, Repairs
@@ -36,27 +37,24 @@ class Closing:
         self._lookahead = lookahead
         self._repairs = repairs
 
-    def next_markup(self, window: Window, state: TextState, place: Place, last_value: CallState | None) -> Found | None:
-        """The next closer. With None the call is sealed or invalidated, and the text reader goes on."""
+    def recover(
+        self, window: Window, found: Found | None, state: TextState, place: Place, last_value: CallState | None
+    ) -> Found | None:
+        """Where no transition of a call comes next, the closer that is left over or has a slip, if there is one.
+
+        `found` is any other transition that does. What stands here may invalidate the call.
+        """
         visible = window.skip_space(window.start)
-        found = window.transition(place.transitions, visible) if visible < window.end else None
-        is_astray = visible < window.end and not (found and isinstance(found.transition, CallTransition))
-        if is_astray and last_value is None and self._may_be_one_value(window, visible):
+        if visible == window.end:
+            return None
+        if last_value is None and self._may_be_one_value(window, visible):
             self._calls.invalidate(problems.AMBIGUOUS_VALUE)
         if found and not isinstance(found.transition, Suspicion):
-            if isinstance(found.transition, CallTransition):
-                self._check_owed(state, found.transition)
-                self._check_own_brace(window.text[visible], place)
-                if not found.transition.begins:
-                    return found
-        elif visible < window.end:
-            found = self._leftover(window, state, visible)
-            if not (found or window.is_cut_short(place.transitions.regular)):
-                found = self._mended_or_invalidated(window, place, last_value)
-            if found:
-                return found
-        self._calls.seal()
-        return None
+            return None
+        leftover = self._leftover(window, state, visible)
+        if leftover or window.is_cut_short(place.transitions.regular):
+            return leftover
+        return self._mended_or_invalidated(window, place, last_value)
 
     def seal_if_closed(self, state: TextState) -> None:
         """After the last closer, only prose can invalidate a call, and only a doubtful one."""
@@ -64,17 +62,14 @@ class Closing:
         if call and not (call.is_doubtful or state.follows_arguments):
             self._calls.seal()
 
-    def _check_owed(self, state: TextState, transition: CallTransition) -> None:
-        """A later closer, or the next call, stands in for a closer that is missing."""
-        opener, call = transition.opener, self._calls.unsealed
-        if not call or not state.owed or (opener and any(opener.spelling == owed.spelling for owed in state.owed)):
+    def check(self, state: TextState, transitions: Transitions, transition: CallTransition, first: str) -> None:
+        """For a regular transition after the arguments, whose `first` character is given. It may skip a closer."""
+        call, opener = self._calls.unsealed, transition.opener
+        if call is None:
             return
-        self._calls.report_mend("a missing closer is supplied")
-
-    def _check_own_brace(self, character: str, place: Place) -> None:
-        """For a call that goes on with `character`, where its format may have a brace after the arguments."""
-        call = self._calls.unsealed
-        if call and character != "}" and "}" in place.transitions.literals and self._may_lack_inner_brace(str(call)):
+        if state.owed and not (opener and opener.spelling.whole in state.owed):
+            self._calls.report_mend("a missing closer is supplied")
+        if first != "}" and "}" in transitions.literals and self._may_lack_inner_brace(call):
             self._calls.invalidate(problems.AMBIGUOUS_BRACE)
 
     def _may_be_one_value(self, window: Window, index: int) -> bool:
@@ -84,11 +79,11 @@ class Closing:
             return False
         if not window.match(self._lookahead.markers.any_closer, index):
             return False
-        return not json.loads(str(call), parse_int=len).keys() <= schema.declared
+        return not _arguments_of(call).keys() <= schema.declared
 
-    def _may_lack_inner_brace(self, text: str) -> bool:
+    def _may_lack_inner_brace(self, call: CallBuilder) -> bool:
         """The record is a brace short. If an inner one was forgotten, some arguments have slid into an object."""
-        arguments, schema = json.loads(text, parse_int=len), self._calls.arguments.schema
+        arguments, schema = _arguments_of(call), self._calls.arguments.schema
         last = next(reversed(arguments.values()), None)
         return isinstance(last, dict) and any(schema.declares(key) and key not in arguments for key in last)
 
@@ -149,4 +144,10 @@ class Closing:
         is_records_own = any(key in keys for keys in self._lookahead.markers.record_keys.values())
         if is_records_own or not self._calls.arguments.schema.declares(key):
             return False
-        return key not in json.loads(str(call), parse_int=len)
+        return key not in _arguments_of(call)
+
+
+def _arguments_of(call: CallBuilder) -> dict[str, Any]:
+    """Those of an unsealed call, which are valid. Only slips need them, and never their numbers."""
+    arguments: dict[str, Any] = json.loads(str(call), parse_int=len)
+    return arguments

@@ -14,6 +14,7 @@ import re
 from .fields import Field
 
 BLANK = "\0"  # stands in for each character of a quoted call, whose backticks open and close nothing
+SPAN_OPENINGS = ("`", "` ")  # how a span of one word can begin. It ends as the mirror image.
 
 _INDENT = rf"[ \t>{BLANK}]*"
 _LIST_MARKER = r"(?:[-*+]|\d{1,9}[.)])[ \t]+"
@@ -101,13 +102,14 @@ class FieldCode:
 
     def __init__(self, field: Field) -> None:
         self._field = field
-        self._code = Code()
+        self._code: Code | None = None  # until there is a question
         self._prefill_read = self._parts_read = 0
         self._quoted: set[int] = set()  # the indexes of the parts that are calls
 
     def open_code(self) -> Code | None:
         """The code that is open after all that has been written."""
-        field, code = self._field, self._code
+        field = self._field
+        code = self._code = self._code or Code()
         unread = "".join(field.prefill[self._prefill_read :] + self._parts(self._parts_read))
         self._prefill_read, self._parts_read = len(field.prefill), len(field.parts)
         if unread:
@@ -122,7 +124,7 @@ class FieldCode:
         if code is None or code.delimiter[0] != "`" or len(self._field.pending) > 1:
             return ""
         padding = code.lead + self._withheld()
-        return padding + code.delimiter if padding in ("", " ") else ""
+        return padding + code.delimiter if "`" + padding in SPAN_OPENINGS else ""
 
     def quote(self, call: str, start: int) -> None:
         """Writes a call as text."""
@@ -139,7 +141,7 @@ class FieldCode:
 
     def end(self) -> None:
         """Code ends with its block or message."""
-        self._code = Code()
+        self._code = None
         self._prefill_read, self._parts_read = len(self._field.prefill), len(self._field.parts)
 
     def prose(self) -> str:

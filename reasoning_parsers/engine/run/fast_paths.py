@@ -4,10 +4,13 @@ A path returns None for any other delta, which then takes the slow path. Before 
 field and the value reader what has happened meanwhile. A path withholds text only by leaving it `deferred`. That
 cannot change a result, since it only moves a cut between deltas.
 
-    _text          reasoning or content
-    _markup        the start of a transition
+    plain_tokens   a token that a field takes whole. It is the commonest, so `Parser.parse_delta` holds this path.
+    _text          any other reasoning or content
+    markup         the start of a transition
     _value         a value whose reader has a mode, so that its JSON can be looked up
     _open_value    a tagged value whose type is still open, so that nothing is handed out
+
+A delta in which an event does happen may have been met before, too. That is for known_events.py.
 """
 
 from __future__ import annotations
@@ -17,30 +20,43 @@ from collections.abc import Callable
 from typing import Any
 
 from ...message import Delta, ToolCallDelta
-from ..compile.states import CLOSING, Reading, Transitions
+from ..compile.states import BETWEEN, CLOSING, Transitions
+from ..values.literals import LiteralReader
 from .buffer import Buffer
 from .call_reader import CallReader
-from .calls import Calls
-from .delta_caches import MOST_DEFERRED, BegunMarkup, DeltaCaches, PlainText, ValueText
+from .calls import CallBuilder, Calls
+from .delta_caches import BEGUN, MOST_DEFERRED, BegunMarkup, DeltaCaches, PlainText, ValueText
 from .fields import Fields
+from .plain_tokens import PlainTokens
 
 # A dataclass's own __init__ costs as much as the rest of a fast path.
 blank_delta: Callable[[], Delta] = functools.partial(object.__new__, Delta)
 _blank_call: Callable[[], ToolCallDelta] = functools.partial(object.__new__, ToolCallDelta)
-_BETWEEN = Reading.BETWEEN
 
 FastPath = Callable[["FastPaths", str], Delta | None]
 
 
 class FastPaths:
     __slots__ = (
-        "_before", "_buffer", "_cache", "_caches", "_call", "_call_reader", "_calls", "_fields", "_in_reasoning",
-        "_room", "deferred", "path", "uncommitted",
+        "_before",
+        "_buffer",
+        "_cache",
+        "_caches",
+        "_call",
+        "_call_reader",
+        "_calls",
+        "_fields",
+        "_room",
+        "deferred",
+        "in_reasoning",
+        "path",
+        "plain_tokens",
+        "uncommitted",
     )  # fmt: skip
     _cache: Any
     _call: Any
     _before: str  # the character of context, and what the buffer withholds
-    _in_reasoning: bool
+    in_reasoning: bool
     _room: int  # for so many more characters, the value reader is sure to write nothing
 
     def __init__(self, caches: DeltaCaches, buffer: Buffer, fields: Fields, calls: Calls, reader: CallReader) -> None:
@@ -50,8 +66,18 @@ class FastPaths:
         self._calls = calls
         self._call_reader = reader
         self.path: FastPath = slow  # a plain function, so that nothing here refers to itself
+        self.plain_tokens: PlainTokens | None = None  # only on the path `_text`
         self.deferred = ""
         self.uncommitted: list[str] = []  # output that has been dealt with
+
+    def delta(self) -> Delta:
+        """What the fields and the calls have not handed out yet."""
+        reasoning, content = self._fields.reasoning, self._fields.content
+        delta = blank_delta()
+        delta.reasoning = reasoning.take() if reasoning.fresh else ""
+        delta.content = content.take() if content.fresh else ""
+        delta.tool_calls = self._calls.deltas() if self._calls.all else ()
+        return delta
 
     def hand_over(self) -> str:
         """Gives the turn back to the slow path, with the text that is deferred."""
@@ -59,6 +85,10 @@ class FastPaths:
             self.commit()
         deferred, self.deferred = self.deferred, ""
         return deferred
+
+    def turn_off(self) -> None:
+        """Sends the next delta down the slow path."""
+        self.path, self.plain_tokens = slow, None
 
     def commit(self) -> None:
         """Brings the slow path's state up to date. What is deferred stays so."""
@@ -91,7 +121,7 @@ class FastPaths:
         elif state is CLOSING:
             self._wait_for(fields.edge_transitions())
         elif state is not None:
-            if state.reading is _BETWEEN:
+            if state.reading is BETWEEN:
                 self._wait_for(state.transitions)
             else:
                 self._choose_value(state.transitions)
@@ -99,23 +129,29 @@ class FastPaths:
             self._wait_for(fields.edge_transitions() if fields.open.trims else None)
         else:
             self._cache = self._caches[PlainText, fields.state.running, fields.open.trims]
-            self._in_reasoning = fields.state.reasoning
-            self.path = _after_withheld_text if fields.open.pending else _text
+            self.in_reasoning = fields.state.reasoning
+            if fields.open.pending:
+                self.path = _after_withheld_text
+            else:
+                self.path, self.plain_tokens = _text, self._cache.tokens
 
     def _choose_value(self, transitions: Transitions) -> None:
         value, call = self._call_reader.value, self._calls.open
         if not (value and call and value.out is call.fresh) or call.fresh or call.fault or call.is_pseudo:
             self.path = slow
         elif (mode := value.mode) is not None:
-            self._call = call
             self._cache = self._caches[ValueText, transitions, type(value), mode, ""]
-            self.path = _after_withheld_brace if call.held else _value
+            self._follow_call(call)
         elif (room := value.silent_length) is not None:
             self._room = room
             self._cache = self._caches[PlainText, transitions, False]
             self.path = _open_value
         else:
-            self.path = slow
+            self._call, self.path = call, literal if isinstance(value, LiteralReader) else slow
+
+    def _follow_call(self, call: CallBuilder) -> None:
+        self._call = call
+        self.path = _after_withheld_brace if call.held else _value
 
     def _wait_for(self, transitions: Transitions | None, withheld: str = "") -> None:
         if transitions is None:
@@ -123,7 +159,7 @@ class FastPaths:
         else:
             self._cache = self._caches[BegunMarkup, transitions]
             self._before = ("\n" if self._buffer.context == "\n" else " ") + withheld
-            self.path = _markup
+            self.path = markup
 
     def _try_markup(self, text: str) -> Delta | None:
         """A delta that is not plain may be the start of a transition."""
@@ -131,25 +167,45 @@ class FastPaths:
             return None
         transitions = self._cache.transitions
         self.commit()
+        self.plain_tokens = None
         self._wait_for(transitions)
-        return _markup(self, text)
+        return markup(self, text)
 
     def _ask_call(self, json_text: str) -> Delta:
         """The call decides what of this JSON can be handed out."""
         call = self._call
         call.fresh.append(json_text)
         arguments = call.take()
-        self.path = _after_withheld_brace if call.held else _value
-        return Delta("", "", (ToolCallDelta(call.index, arguments),) if arguments else ())
+        self._follow_call(call)
+        delta = empty_delta()
+        if arguments:
+            delta.tool_calls = (ToolCallDelta(call.index, arguments),)
+        return delta
 
 
 def slow(paths: FastPaths, text: str) -> None:
     """The path of a state that has no fast one."""
 
 
-def _markup(paths: FastPaths, text: str) -> Delta | None:
+# For a parser whose stream is not open.
+NO_STREAM: FastPaths = object.__new__(FastPaths)
+NO_STREAM.plain_tokens = None
+
+
+def literal(paths: FastPaths, text: str) -> None:
+    """Between the strings of a Python or brace value, nothing can be looked up. known_events.py reads on from here."""
+
+
+def empty_delta() -> Delta:
+    delta = blank_delta()
+    delta.reasoning = delta.content = ""
+    delta.tool_calls = ()
+    return delta
+
+
+def markup(paths: FastPaths, text: str) -> Delta | None:
     deferred = paths.deferred + text
-    if not paths._cache[paths._before + deferred]:
+    if paths._cache[paths._before + deferred] is not BEGUN:
         return None
     paths.deferred = deferred
     delta = blank_delta()
@@ -171,9 +227,11 @@ def _text(paths: FastPaths, text: str) -> Delta | None:
         return None
     else:
         paths.deferred += space
+    if paths.path is _text:
+        paths.plain_tokens = paths._cache.tokens  # a parser takes them away while its text and ids are not level
     delta = blank_delta()
     delta.tool_calls = ()
-    if paths._in_reasoning:
+    if paths.in_reasoning:
         delta.reasoning, delta.content = body, ""
     else:
         delta.reasoning, delta.content = "", body
@@ -190,7 +248,7 @@ def _after_withheld_text(paths: FastPaths, text: str) -> Delta | None:
     paths._buffer.skip(body)
     paths.deferred = answer[1]
     paths.path = _after_withheld_text if field.pending else _text
-    return Delta(field.take()) if paths._in_reasoning else Delta("", field.take())
+    return Delta(field.take()) if paths.in_reasoning else Delta("", field.take())
 
 
 def _value(paths: FastPaths, text: str) -> Delta | None:
@@ -200,7 +258,7 @@ def _value(paths: FastPaths, text: str) -> Delta | None:
     arguments, withheld, paths._cache = answer
     paths.uncommitted.append(text)
     if not arguments:
-        return paths._ask_call(withheld) if withheld else Delta()
+        return paths._ask_call(withheld) if withheld else empty_delta()
     call = paths._call
     call.sent.append(arguments)
     more, delta = _blank_call(), blank_delta()
@@ -231,6 +289,13 @@ def _open_value(paths: FastPaths, text: str) -> Delta | None:
     delta.tool_calls = ()
     if paths._room < 0:
         paths.commit()
-        delta.tool_calls = paths._calls.deltas()
-        paths._choose_value(paths._cache.transitions)
+        value = paths._call_reader.value
+        if value and not value.out:
+            paths._room = value.silent_length or 0
+        else:
+            delta.tool_calls = paths._calls.deltas()
+            paths._choose_value(paths._cache.transitions)
     return delta
+
+
+VALUE_PATHS = (_value, _after_withheld_brace)

@@ -28,13 +28,14 @@ from ..compile.states import Action, CallTransition, TextTransition, Transition,
 from .buffer import Buffer
 from .call_reader import CallReader
 from .calls import Calls
-from .code import Code, FieldCode
+from .code import SPAN_OPENINGS, Code, FieldCode
 from .fields import Field, Fields
 from .markup_reader import TAKEN, WAITING, Attempt
 from .outline import Outline
 from .probe import CallProbe, ProbedCall
-from .text_reader import TextReader
+from .text_reader import SWITCH, TextReader
 
+_BEFORE_A_QUOTATION = "` "
 _FIRST_PIECE = 128  # of the output that a probe is given at once. Most stop early, and pieces grow for the others.
 
 
@@ -42,7 +43,7 @@ _FIRST_PIECE = 128  # of the output that a probe is given at once. Most stop ear
 class HeldCall:
     """A call in doubt. If it is neither a draft nor in code, it must be the whole content."""
 
-    probe: CallProbe | Outline
+    probe: CallProbe | Outline  # either is fed the output, until it has `stopped` at what follows the call
     may_be_draft: bool
     code: Code | None
     is_draft_only_if_closed: bool = False  # no text precedes it, so only reasoning's closer can show it to be one
@@ -91,7 +92,7 @@ class QuotingReader(TextReader):
 
     def attempt(self, transitions: Transitions, found: Any) -> Attempt:
         buffer = self.buffer
-        if buffer.text[buffer.index - 1] in "` " and (outcome := self._quote_closer(transitions, found)):
+        if buffer.text[buffer.index - 1] in _BEFORE_A_QUOTATION and (outcome := self._quote_closer(transitions, found)):
             return outcome
         outcome = super().attempt(transitions, found)
         return TAKEN if self.held else outcome
@@ -100,19 +101,26 @@ class QuotingReader(TextReader):
         if isinstance(transition, CallTransition):
             if transition.begins and self.buffer.position >= self._cleared_until and self._doubts(transition):
                 return False
-        elif isinstance(transition, TextTransition):
+            return self._call_reader.take(transition, found, stop)
+        if isinstance(transition, TextTransition) and transition.action is not SWITCH:
             if transition.action is Action.LEFTOVER and self._has_unread_call():
                 return False
             if self._may_pass_on_draft(transition):
                 self._hold(HeldCall(Outline(self._machine, self.buffer), may_be_draft=True, code=None))
                 return False
-            if self._ends_code(transition):
-                self.code_in(self._fields.open).end()
         return super().take(transition, found, stop)
 
-    def _ends_code(self, transition: TextTransition) -> bool:
+    def switch(self, transition: TextTransition) -> None:
         """Content goes on after a block of reasoning inside it, and so does its code."""
-        return transition.action is Action.SWITCH and (self._fields.state.reasoning or self._machine.in_messages)
+        if self._fields.state.reasoning or self._machine.in_messages:
+            self.code_in(self._fields.open).end()
+        super().switch(transition)
+
+    def may_be_quoted(self, transition: CallTransition | TextTransition, before: str) -> bool:
+        """Whether only the text around a transition can say that it counts. It stands after the text `before`."""
+        if isinstance(transition, TextTransition):
+            return before[-1] in _BEFORE_A_QUOTATION
+        return transition.begins and self._grounds_for_doubt(transition) is not None
 
     # Closers
 
@@ -145,21 +153,30 @@ class QuotingReader(TextReader):
 
     # Calls
 
+    def _grounds_for_doubt(self, transition: CallTransition) -> tuple[bool, Code | None] | None:
+        """Whether the call that begins here may be a draft, and the code that it stands in. None with no doubt."""
+        machine, fields = self._machine, self._fields
+        may_be_draft = (
+            fields.state.reasoning and machine.has_drafts and (fields.reasoning.visible or not machine.announces_calls)
+        )
+        code = self.code_in(fields.open).open_code() if fields.open.visible else None
+        return (may_be_draft, code) if may_be_draft or code or transition.must_be_alone else None
+
     def _doubts(self, transition: CallTransition) -> bool:
         """Whether the call that begins here is in doubt. If so, it is held."""
         machine, buffer, fields = self._machine, self.buffer, self._fields
-        is_first = not fields.reasoning.visible
-        may_be_draft = fields.state.reasoning and machine.has_drafts and not (is_first and machine.announces_calls)
-        code = self.code_in(fields.open).open_code()
-        if not (may_be_draft or code or transition.must_be_alone):
+        grounds = self._grounds_for_doubt(transition)
+        if grounds is None:
             return False
+        may_be_draft, code = grounds
+        is_first = not fields.reasoning.visible
         if buffer.position >= self._reach:
             self._nested = 0
         if self._nested < limits.NESTED_DRAFTS:
             probe = CallProbe(machine, self._calls.tools, buffer, fields, allows_closer=code is None)
             self._hold(HeldCall(probe, may_be_draft, code, is_draft_only_if_closed=may_be_draft and is_first))
         else:
-            self._report(may_be_draft)
+            self._report(is_draft=may_be_draft)
         return True
 
     def _may_pass_on_draft(self, transition: TextTransition) -> bool:
@@ -209,7 +226,7 @@ class QuotingReader(TextReader):
             return
         self._fields.at_edge = False
         if held.may_be_draft or held.code:
-            self._report(held.may_be_draft)
+            self._report(is_draft=held.may_be_draft)
             stop = probe.end - buffer.base if cut is None else cut
             self.code_in(self._fields.open).quote(buffer.text[buffer.index : stop], probe.start)
             buffer.index = stop
@@ -217,7 +234,7 @@ class QuotingReader(TextReader):
             self._write(buffer.index + 1)
         self._note_reach(probe)
 
-    def _report(self, is_draft: bool) -> None:
+    def _report(self, *, is_draft: bool) -> None:
         if self.buffer.position >= 0:
             self._problems.append((problems.DRAFT if is_draft else problems.EXAMPLE)(self.buffer.position))
 
@@ -241,7 +258,8 @@ class QuotingReader(TextReader):
     def _reasoning_closer(self, start: int, stop: int) -> int | None:
         text = self.buffer.text
         for found in self._machine.searches.reasoning_closer.finditer(text, start, stop):
-            if not text[found.start() - 1] == text[found.end(1)] == "`":
+            before, end = text[max(found.start() - 2, 0) : found.start()], found.end(1)
+            if not any(before.endswith(edge) and text.startswith(edge[::-1], end) for edge in SPAN_OPENINGS):
                 return found.start()
         return None
 

@@ -14,8 +14,8 @@ from ..values.literals import python_as_json
 from .calls import CallBuilder, Calls, Member
 from .words import Words
 
-_OTHER_ARGUMENT_KEYS = frozenset({"args", "input", "params"})
-_OWN_KEYS = frozenset({"type", "id"})
+OTHER_ARGUMENT_KEYS = frozenset({"args", "input", "params"})
+OWN_KEYS = frozenset({"type", "id"})
 _KIND_OF_RECORD = ("type", '"function"')
 
 
@@ -54,14 +54,14 @@ class Records:
 
     @property
     def _own_keys(self) -> frozenset[str]:
-        return _OWN_KEYS | self._markers.record_keys["ID"]
+        return OWN_KEYS | self._markers.record_keys["ID"]
 
     def _may_be_argument(self, key: str) -> bool:
         """Of a key that stands beside the arguments."""
         spellings = self._markers.record_keys
         if key in self._own_keys | spellings["NAME"]:
             return False
-        return key in spellings["ARGS"] | _OTHER_ARGUMENT_KEYS or self._calls.arguments.schema.declares(key)
+        return key in spellings["ARGS"] | OTHER_ARGUMENT_KEYS or self._calls.arguments.schema.declares(key)
 
     def _arguments_among(self, members: list[Member]) -> str | None:
         """Those of a record with no arguments key: "" where it has none, and None where they cannot be told."""
@@ -69,7 +69,7 @@ class Records:
         pairs = [(member.key, "".join(member.value)) for member in members]
         pairs = [pair for pair in pairs if pair != _KIND_OF_RECORD]
         pairs = [(key, value) for key, value in pairs if key not in self._own_keys or schema.declares(key)]
-        if len(pairs) == 1 and pairs[0][0] in _OTHER_ARGUMENT_KEYS and pairs[0][1].startswith("{"):
+        if len(pairs) == 1 and pairs[0][0] in OTHER_ARGUMENT_KEYS and pairs[0][1].startswith("{"):
             key, value = pairs[0]
             may_be_parameter = schema.declares(key) and "object" in schema.member(key).types()
             return None if may_be_parameter else value

@@ -16,7 +16,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from enum import Enum
+from enum import Enum, auto
 
 from ... import limits
 from ..compile.markers import is_marker
@@ -50,6 +50,14 @@ class EditKind(Enum):
     MISSING = "a missing {new!r} is supplied"
     GARBLED = "{old!r} is read as {new!r}"
     COMMA = "a comma between records is read as {new!r}"
+
+
+class Verdict(Enum):
+    """What the request's tools say of a reading."""
+
+    CONFIRMED = auto()
+    REFUTED = auto()
+    UNKNOWN = auto()
 
 
 _NEEDS_NO_SCHEMA = (EditKind.REPEATED, EditKind.STRAY, EditKind.CLIPPED)
@@ -193,15 +201,21 @@ class Repairs:
             return None
         if not self._fits_text(window, edited, edit, passage):
             return None
-        is_confirmed = self._verdict(edit, passage)
-        if is_confirmed is None:
+        verdict = self._verdict(edit, passage)
+        if verdict is Verdict.REFUTED:
             return None
         transition = passage.first.transition
         assert isinstance(transition, CallTransition)
         old = self._unmark(window.text[edit.start : edit.stop].strip())
         mend = edit.kind.value.format(old=old, new=self._unmark(edit.new.strip()))
         stop = max(edit.stop, passage.first.stop - (edited.end - window.end))
-        return Repair(edit, passage, replace(transition, mend=mend), stop - window.start, is_confirmed)
+        return Repair(
+            edit,
+            passage,
+            replace(transition, mend=mend),
+            stop - window.start,
+            is_confirmed=verdict is Verdict.CONFIRMED,
+        )
 
     def _fits_text(self, window: Window, edited: Window, edit: Edit, passage: Passage) -> bool:
         """Whether what follows shows that this was the only slip. No pattern can, since a value may hold anything."""
@@ -232,22 +246,21 @@ class Repairs:
             return self._unmark(edited.text[edited.skip_space(edit_end)]) != self._unmark(edit.new[0])
         return not edited.run(_REST_OF_TAG, edit_end).endswith(">")
 
-    def _verdict(self, edit: Edit, passage: Passage) -> bool | None:
-        """True where the request bears a reading out, None where it speaks against it, and False where it is silent."""
+    def _verdict(self, edit: Edit, passage: Passage) -> Verdict:
         lookahead = self._lookahead
         is_certain = edit.kind in _NEEDS_NO_SCHEMA or edit.new == ","
         if passage.begins_call and lookahead.tools_known and not lookahead.is_offered(passage.name):
-            return True if passage.name is None and edit.kind is EditKind.REPEATED else None
+            return Verdict.CONFIRMED if passage.name is None and edit.kind is EditKind.REPEATED else Verdict.REFUTED
         if passage.implies_name and edit.kind is not EditKind.REPEATED:
-            return None  # the tools can vouch only for a name that the model wrote
+            return Verdict.REFUTED  # the tools can vouch only for a name that the model wrote
         schema = lookahead.schema(passage)
         if passage.key is not None:
             if is_certain or lookahead.opens_new_parameter(passage):
-                return True
-            return None if schema.declared else False
+                return Verdict.CONFIRMED
+            return Verdict.REFUTED if schema.declared else Verdict.UNKNOWN
         if passage.begins_call and passage.closes and schema.required and not is_certain:
-            return None
-        return is_certain or lookahead.tools_known or not passage.begins_call
+            return Verdict.REFUTED
+        return Verdict.CONFIRMED if is_certain or lookahead.tools_known or not passage.begins_call else Verdict.UNKNOWN
 
 
 def end_of_repeats(window: Window, text: str, index: int) -> int:

@@ -74,6 +74,8 @@ def last_header(machine: Machine, text: str, before: int) -> tuple[int, int] | N
 
 def turn_so_far(machine: Machine, prompt: str) -> str | None:
     """What the prompt holds of this turn: "" after a bare header, None where it does not say."""
+    if machine.written_header and prompt.endswith(machine.written_header):  # as nearly every prompt does
+        return ""
     header = last_header(machine, prompt, len(prompt))
     tail = prompt[header[1] :] if header else ""
     if header and not (tail and machine.ending.anywhere.search(tail)):  # else that header began an earlier turn

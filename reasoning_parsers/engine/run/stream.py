@@ -10,8 +10,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from ...message import Delta, Message, Problem, Span
-from ...spans import Claim, tile
+from ...message import Delta, Message, Problem, Span, trusted_message
+from ...spans import tile
 from .. import problems
 from ..compile.machine import Machine
 from ..compile.patterns import Marker
@@ -20,8 +20,8 @@ from .call_reader import CallReader
 from .calls import Calls
 from .delta_caches import DeltaCaches
 from .end_filter import EndFilter
-from .fast_paths import FastPaths, blank_delta, slow
 from .fields import Fields
+from .known_events import EventPaths
 from .quotation import HeldCall, QuotingReader
 from .unparsed import unparsed_call
 
@@ -41,22 +41,36 @@ class Stream:
         self.call_reader = CallReader(machine, buffer, fields, calls, self.problems)
         self._text_reader = QuotingReader(machine, buffer, fields, calls, self.problems, self.call_reader)
         self._ending = EndFilter(machine.ending)
-        self.fast = FastPaths(DeltaCaches.of(machine), buffer, fields, calls, self.call_reader)
+        self.fast = EventPaths(DeltaCaches.of(machine), buffer, fields, calls, self.call_reader, self._text_reader)
+
+    def prepare(self) -> None:
+        """For a stream that will be fed deltas: lets the first take a fast path."""
+        self.fast.choose()
 
     def feed(self, text: str) -> Delta:
         """Reads a delta, by a fast path if there is one for it."""
         delta = self.fast.path(self.fast, text)
-        return self.step(text) if delta is None else delta
+        return self.read_events(text) if delta is None else delta
+
+    def read_events(self, text: str) -> Delta:
+        """Reads a delta in which something may happen: what is known of it first, and the rest by the slow path."""
+        outcome = self.fast.take_events(text)
+        return self.step(outcome) if isinstance(outcome, str) else outcome
 
     def step(self, text: str) -> Delta:
         """Reads a delta by the slow path."""
-        fast, ending = self.fast, self._ending
-        text = ending.feed(fast.hand_over() + text)
-        if text and self.buffer.load(text):
+        fast, ending, buffer = self.fast, self._ending, self.buffer
+        if fast.uncommitted:
+            fast.commit()
+        text = fast.deferred + text
+        fast.deferred, fast.plain_tokens = "", None
+        if ending.holding or ending.may_begin_in(text):
+            text = ending.feed(text)
+        if text and buffer.load(text):
             self._read()
-        delta = self.delta()
+        delta = fast.delta()
         if ending.holding:
-            fast.path = slow
+            fast.turn_off()
         else:
             fast.choose()
         return delta
@@ -79,8 +93,7 @@ class Stream:
         buffer, call_reader, text_reader = self.buffer, self.call_reader, self._text_reader
         while True:
             while buffer.index < buffer.end:
-                reader = call_reader if call_reader.state else text_reader
-                if not reader.read():
+                if not (call_reader.read() if call_reader.state else text_reader.read()):
                     break
             if not (buffer.final and (text_reader.give_back() or call_reader.give_back())):
                 break
@@ -90,7 +103,7 @@ class Stream:
         """Reads the last of the output."""
         buffer, fields = self.buffer, self.fields
         text, end_tokens = self._ending.finish(self.fast.hand_over() + text)
-        self.fast.path = slow
+        self.fast.turn_off()
         self.ended = bool(end_tokens)
         # An end token can also be the marker that closes a call, or reasoning.
         may_close = end_tokens and (text or self._text_reader.may_be_in_call)
@@ -115,6 +128,16 @@ class Stream:
         if self.machine.format.fallback and not fields.content.visible and not self.calls.all:
             fields.content.insert(str(fields.reasoning) if fields.reasoning.visible else "")
 
+    def close_as_ids_say(self, doubtful: str, length: int, *, ended: bool) -> None:
+        """After `finish`, adds what only token ids show: `length` characters of end tokens, and that the turn `ended`.
+
+        The output's `doubtful` end may have been a stop string, so it counts only as markup.
+        """
+        if doubtful and self.fields.open.end == self.buffer.length:
+            self.fields.open.withdraw(doubtful)
+        self.buffer.length += length
+        self.ended = self.ended or ended
+
     @property
     def held(self) -> HeldCall | None:
         """The call that waits for what follows it, which may show it to be a draft or an example."""
@@ -127,16 +150,11 @@ class Stream:
 
     def delta(self) -> Delta:
         """What has not been handed out yet."""
-        reasoning, content = self.fields.reasoning, self.fields.content
-        delta = blank_delta()
-        delta.reasoning = reasoning.take() if reasoning.fresh else ""
-        delta.content = content.take() if content.fresh else ""
-        delta.tool_calls = self.calls.deltas() if self.calls.all else ()
-        return delta
+        return self.fast.delta()
 
     def message(self) -> Message:
         self.fast.commit()
-        return Message.model_construct(
+        return trusted_message(
             reasoning=str(self.fields.reasoning),
             content=str(self.fields.content),
             tool_calls=self.calls.results(),
@@ -148,8 +166,8 @@ class Stream:
 
     def _spans(self) -> list[Span]:
         claims = list(self.calls.ranges)
-        claims += [Claim(start, end, "reasoning") for start, end in self.fields.reasoning.ranges]
-        claims += [Claim(start, end, "content") for start, end in self.fields.content.ranges]
+        claims += [(start, end, "reasoning", None) for start, end in self.fields.reasoning.ranges]
+        claims += [(start, end, "content", None) for start, end in self.fields.content.ranges]
         return tile(claims, self.buffer.length)
 
 

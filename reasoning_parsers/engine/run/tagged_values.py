@@ -8,6 +8,7 @@ from ...schema.types import STRING
 from .. import problems
 from ..compile.machine import Machine
 from ..compile.states import CallState, ElementTransition
+from ..values import slips
 from ..values.elements import ElementReader
 from ..values.flat_elements import FlatElementReader
 from ..values.tagged import ANY_SPACE, TaggedReader, fits, written_types
@@ -68,7 +69,7 @@ class TaggedValues:
         if self.open.state.ends_with_output and not self.has_text:  # with no closer, nothing says that it is meant
             calls.invalidate(problems.INVALID_ARGUMENTS)
         for mend in reader.mends:
-            calls.report_mend(f"{mend} is mended", start)
+            calls.report_mend(slips.mended(mend), start)
 
     def begin_search(self) -> bool:
         """False where this turn's searches have cost too much. The call is then incomplete, and the markup data."""
@@ -102,7 +103,7 @@ class TaggedValues:
         if ending.is_tie:
             call.invalidate(problems.AMBIGUOUS_VALUE)
         if ending.transition is None:
-            self._calls.report_mend("a value's repeated opener counts once")
+            self._calls.report_mend(slips.REPEATED_OPENER)
             self.reader.drop_layout()
             self.open, self._is_mended = OpenValue(self.open.state, self.open.key, "", []), True
 
@@ -202,7 +203,7 @@ class ElementTags:
     def _take_opener(self, key: str) -> bool:
         innermost, arguments = self.reader.stack[-1], self._calls.arguments
         if key == innermost.key and innermost.is_scalar and not (any(self.text) or self._unclosed):
-            self._calls.report_mend("a value's repeated opener counts once")
+            self._calls.report_mend(slips.REPEATED_OPENER)
             self.may_mend_closer = False  # a closer that is repeated too would show both to be data
             return True
         is_new_parameter = key not in arguments.keys and arguments.schema.declares(key)
@@ -225,7 +226,7 @@ class ElementTags:
         return not (transition.before_text and len(stack) == 1) and self.reader.close(key)
 
     def _supply_closer(self) -> None:
-        self._calls.report_mend("a value's missing closer is supplied")
+        self._calls.report_mend(slips.MISSING_CLOSER)
         markers, text = self._lookahead.markers, "".join(self.text)
         key = self.reader.stack[0].key
         has_markup = (

@@ -8,13 +8,12 @@ where a marker may begin.
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
-from typing import Any
 
 from ...grammar.literals import is_punctuation
 from ...message import Problem
 from .. import problems
 from ..compile.machine import Machine
+from ..compile.patterns import skip_space
 from ..compile.states import Action, CallTransition, Role, TextState, TextTransition, Transition, Transitions
 from .buffer import Buffer
 from .call_reader import CallReader
@@ -23,7 +22,7 @@ from .fields import Fields, Withheld
 from .markup_reader import REFUSED, TAKEN, Attempt, MarkupReader
 from .repairs import Place
 
-_skip_space: Callable[[str, int], Any] = re.compile(r"\s*").match
+SWITCH = Action.SWITCH  # Before Python 3.12, naming a member through its class costs as much as a call.
 
 
 class TextReader(MarkupReader):
@@ -55,7 +54,7 @@ class TextReader(MarkupReader):
     def _read_edge(self) -> bool:
         buffer, fields = self.buffer, self._fields
         space_is_markup = fields.state.between_markers
-        visible: int = _skip_space(buffer.text, buffer.index).end()
+        visible: int = skip_space(buffer.text, buffer.index).end()
         if visible == buffer.end:
             if not space_is_markup:
                 self._write(visible)
@@ -64,7 +63,7 @@ class TextReader(MarkupReader):
             return buffer.index == visible
         transitions = fields.edge_transitions()
         if found := transitions.match(buffer.text, visible):
-            if not space_is_markup:
+            if visible > buffer.index and not space_is_markup:
                 self._write(visible)
             outcome = self.attempt(transitions, found)
             if outcome is not REFUSED:
@@ -96,17 +95,18 @@ class TextReader(MarkupReader):
         if not isinstance(transition, TextTransition):
             return self._call_reader.take(transition, found, stop)
         fields, action = self._fields, transition.action
+        if action is SWITCH:
+            self.switch(transition)
+            return True
         state = transition.target or fields.state
         if action is Action.LONG_NAME:
-            self._problems.append(problems.LONG_NAME())
+            self._problems.append(problems.LONG_NAME(self.buffer.position))
             return False
         if action is Action.KEEP_AS_TEXT:
             self._keep_as_text(state, stop)
             return True
         fields.switch(state)
         start = self.buffer.position
-        if action in (Action.SWITCH, Action.STRAY) and not state.reasoning:
-            fields.reasoning_is_over = True
         if action is Action.DANGLING:
             self._calls.report_cut_off()
         elif action is Action.EARLY:
@@ -114,12 +114,21 @@ class TextReader(MarkupReader):
         elif action is Action.LEFTOVER:
             self._problems.append(problems.LEFTOVER_CLOSERS(start))
         elif action is Action.STRAY:
+            fields.reasoning_is_over |= not state.reasoning
             fields.open.withhold(Withheld.STRAY, self.buffer.text[self.buffer.index : stop], start)
         elif action is Action.NEWLINE:
             fields.open.withhold(Withheld.NEWLINE, "\n", start)
-        elif action is Action.SWITCH and self._machine.in_messages and state is not self._machine.content:
-            fields.open.separate(start)
         return True
+
+    def switch(self, transition: TextTransition) -> None:
+        """For markup at the buffer's index that opens or closes a field."""
+        fields = self._fields
+        state = transition.target or fields.state
+        fields.switch(state)
+        if not state.reasoning:
+            fields.reasoning_is_over = True
+        if self._machine.in_messages and state is not self._machine.content:
+            fields.open.separate(self.buffer.position)
 
     def suspect(self, transitions: Transitions) -> Attempt:
         return self.mend(self._call_reader.repairs, Place(transitions))
@@ -157,4 +166,4 @@ class TextReader(MarkupReader):
             return True
         # A message's opener is several markers, of which one whole one is enough.
         parts = tuple(literal for literal in transitions.literals if not is_punctuation(literal))
-        return self._machine.in_messages and text.startswith(parts, _skip_space(text, index).end())
+        return self._machine.in_messages and text.startswith(parts, skip_space(text, index).end())

@@ -13,9 +13,10 @@ from .. import problems
 from ..compile.machine import Machine
 from .code import BLANK, FieldCode
 from .fields import Field
+from .records import OTHER_ARGUMENT_KEYS, OWN_KEYS
 
 _NAME_KEYS = ("name", "tool_name", "tool", "function")
-_ARGUMENT_KEYS = {"arguments", "parameters", "args", "input", "params"}
+_ARGUMENT_KEYS = OTHER_ARGUMENT_KEYS | {"arguments", "parameters"}
 _opening = re.compile(
     r"\s*(?!\s)(?:(?P<fence>`{3,}|~{3,})[\w-]*|(?P<tag><[^<>{}]+>|\[[\w/]+\]))?\s*(?=\{|\[\s*\{)"
 ).match
@@ -102,7 +103,7 @@ def _called_tool(record: dict[str, Any], tools: Mapping[str, Any]) -> str | None
     for key in _NAME_KEYS:
         name = record.get(key)
         if isinstance(name, str) and name in tools:
-            others, declared = record.keys() - {key, "type", "id"}, Schema(tools[name], tools[name]).declared
+            others, declared = record.keys() - OWN_KEYS - {key}, Schema(tools[name], tools[name]).declared
             has_arguments = others & _ARGUMENT_KEYS and "description" not in others
             if has_arguments or (others <= declared and bool(others) == bool(declared)):
                 return name

@@ -24,6 +24,7 @@ from typing import NamedTuple
 from ... import limits
 from ..compile.patterns import MARKS
 from ..compile.states import CallState, CallTransition
+from ..values.slips import MISSING_CLOSER
 from .buffer import Buffer
 from .lookahead import Lookahead, Passage
 from .repairs import EditKind, Place, Repair, Repairs, end_of_repeats
@@ -268,7 +269,7 @@ class ValueEndSearch:
     def _forgotten(self, window: Window, passage: Passage) -> Ending:
         transition, match, stop = passage.first
         assert isinstance(transition, CallTransition)
-        transition = replace(transition, mend="a value's missing closer is supplied")
+        transition = replace(transition, mend=MISSING_CLOSER)
         start = self._position(window.start)
         ending = Ending(start, self._position(stop), transition, match, closer_forgotten=True, mends_value=True)
         # Only the first candidate counts, and asking for each would not be linear.

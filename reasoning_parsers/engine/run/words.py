@@ -6,19 +6,21 @@ from collections.abc import Mapping
 from typing import Any
 
 from ...grammar.settings import Notation
-from ...schema.types import Schema
+from ...schema.types import UNKNOWN, Schema
 from ..compile.machine import Machine
 from ..compile.states import CallState, CallTransition
 from ..values.json_text import unescaped
+from ..values.slips import PYTHON_SPELLING, mended
 from ..values.tagged import decode_entities
 from .calls import Calls
 
 Words = dict[str, str]  # by the name of the hole
+_QUOTES = ("'", '"')
 
 
 def decode_word(machine: Machine, hole: str, text: str, *, in_json: bool = False) -> str:
     text = text.strip()
-    if machine.unmark:
+    if machine.unmark and not text.isascii():
         text = machine.unmark(text)
     if in_json and "\\" in text:
         return unescaped(text) or text
@@ -29,10 +31,10 @@ def read_words(
     machine: Machine, tools: Mapping[str, Any] | None, transition: CallTransition, found: Any, *, named: bool
 ) -> Words:
     """`named` says whether the call had its name before this transition."""
-    words = {
-        hole: decode_word(machine, hole, found[group], in_json=transition.in_json)
-        for hole, group in transition.groups.items()
-    }
+    words = {}
+    for hole, group in transition.groups.items():
+        word = found[group]
+        words[hole] = word if word.isidentifier() else decode_word(machine, hole, word, in_json=transition.in_json)
     if transition.implied:
         words |= {hole.name: hole.text for hole in transition.implied if hole.text}
     notation = machine.format.notation
@@ -76,21 +78,34 @@ def _chosen_key(choice: str, declared: list[str], given: set[str]) -> str | None
 def remove_quotes(words: Words, schema: Schema) -> bool:
     """Rule 30: quotes around a name or key are not part of it. True if there were any."""
     found = False
-    for hole in ("NAME", "KEY"):
-        word = words.get(hole, "")
-        if len(word) > 2 and word[0] == word[-1] and word[0] in "\"'" and not schema.declares(word):
+    for hole, word in words.items():
+        is_quoted = word.startswith(_QUOTES) and len(word) > 2 and word[0] == word[-1]
+        if is_quoted and hole in ("NAME", "KEY") and not schema.declares(word):
             words[hole], found = word[1:-1], True
     return found
 
 
-def report_slips(calls: Calls, transition: CallTransition, markup: str, *, was_quoted: bool) -> None:
+def slips_in(transition: CallTransition, markup: str, *, was_quoted: bool) -> list[str]:
     """Those that were undone to read a transition, whose text is `markup`."""
-    if transition.mend:
-        calls.report_mend(transition.mend)
+    slips = [transition.mend] if transition.mend else []
     if was_quoted:
-        calls.report_mend("the quotes around a name or key are not part of it")
+        slips.append("the quotes around a name or key are not part of it")
     if transition.in_json and "':" in markup:
-        calls.report_mend("Python's spelling is mended")
+        slips.append(mended(PYTHON_SPELLING))
+    return slips
+
+
+def plain_words(machine: Machine, transition: CallTransition, found: Any, markup: str) -> Words | None:
+    """The words of a transition that has no slip and is the same in every request. None for any other."""
+    notation = machine.format.notation
+    if transition.is_conditional or notation.offered_names or "MEMBER" in transition.groups:
+        return None
+    if "ID" in transition.groups and notation.id_form.holds_name:
+        return None
+    words = read_words(machine, None, transition, found, named=True)
+    if "name_suffix" in notation.tolerates and "." in words.get("NAME", ""):
+        return None
+    return None if slips_in(transition, markup, was_quoted=remove_quotes(words, UNKNOWN)) else words
 
 
 def _offered_prefix(name: str, tools: Mapping[str, Any]) -> str:

@@ -12,7 +12,6 @@ from ...message import Delta, Problem
 from ...schema.validation import ArgumentValidator, validator_of, violations
 from .. import problems
 from ..compile.machine import Machine
-from ..run.fast_paths import slow
 from ..run.start import TurnStart
 from ..run.stream import Stream
 from . import masked
@@ -66,10 +65,13 @@ class StrictStream(Stream):
         call = self.calls.open
         self._first_position = call.taken[0].start if call else -len(self._start.pending)
 
+    def prepare(self) -> None:
+        """No fast path, since every delta must come through `step`."""
+
     def step(self, text: str) -> Delta:
         self._output.append(text)
         delta = super().step(text)
-        self.fast.path = slow  # so that every delta comes through here
+        self.fast.turn_off()
         return delta
 
     def finish(self, text: str = "") -> None:

@@ -15,8 +15,10 @@ Where the text is not what the ids spell, the aligner reports that, and takes th
 
 from __future__ import annotations
 
+import codecs
 from collections import deque
 from collections.abc import Sequence
+from functools import cached_property
 from itertools import islice
 
 from ...message import Problem
@@ -43,8 +45,8 @@ class Aligner:
     def __init__(self, tokens: TokenFormat, reported: list[Problem]) -> None:
         self._tokens = tokens
         self._reported = reported
+        self._vocabulary = tokens.vocabulary
         self.texts = tokens.vocabulary.texts
-        self._decoder = Utf8Decoder("replace")
         self._expected: deque[tuple[str, int]] = deque()  # text still to come, and its added token if it is one
         self._ahead = b""  # of ordinary tokens that came with no text, while nothing else was expected
         self._text = ""  # that has come and is not yet matched
@@ -55,29 +57,49 @@ class Aligner:
         self.ended = False  # by an end token that the stream is not given
         self.level = True  # text and ids have come equally far
 
+    @cached_property
+    def _decoder(self) -> codecs.BufferedIncrementalDecoder:
+        return Utf8Decoder("replace")
+
     def feed(self, text: str, token_ids: Sequence[int]) -> str:
         """Takes a delta's `text` and `token_ids`, and returns the marked text that is now certain."""
-        vocabulary = self._tokens.vocabulary
-        self._has_text = self._has_text or bool(text)
-        if len(token_ids) == 1 and (token_id := token_ids[0]) not in vocabulary.added:
-            if self.level and text and text == vocabulary.text_of(token_id):
+        if text:
+            self._has_text = True
+        if len(token_ids) != 1:
+            return self._align(text, token_ids)
+        vocabulary, token_id = self._vocabulary, token_ids[0]
+        if token_id in vocabulary.added:
+            return self._feed_added(text, token_id)
+        part = vocabulary.parts.get(token_id)
+        if part is None and text == vocabulary.text_of(token_id) and self.level:
+            return text
+        if self.level or self._ahead:
+            # A character that is split over tokens has no text until the last of them, and then all of it.
+            ahead = self._ahead + (part or vocabulary.bytes_of(token_id))
+            if not text and len(ahead) <= _PIECE:
+                self._ahead, self.level = ahead, not ahead
+                return ""
+            if text == ahead.decode("utf-8", "replace") and _REPLACEMENT not in text:
+                self._ahead, self.level = b"", True
                 return text
-            if (self.level or self._ahead) and self._follows_bytes(text, vocabulary.bytes_of(token_id)):
-                return text
-        elif self.level and len(token_ids) == 1 and (marker := self._tokens.markers.get(token_id)):
-            if text == vocabulary.added[token_id]:
-                if token_id in vocabulary.special:
+        return self._align(text, token_ids)
+
+    def _feed_added(self, text: str, token_id: int) -> str:
+        if self.level and (marker := self._tokens.markers.get(token_id)):
+            spelling = self._vocabulary.added[token_id]
+            if text == spelling:
+                if token_id in self._vocabulary.special:
                     self._keeps_special = True
                 return marker
             if not text:
-                self._expected.append((vocabulary.added[token_id], token_id))
+                self._expected.append((spelling, token_id))
                 self.level = False
                 return ""
-        return self._align(text, token_ids)
+        return self._align(text, (token_id,))
 
     def _align(self, text: str, token_ids: Sequence[int]) -> str:
         """For any delta. `feed` has short cuts for a single token."""
-        vocabulary = self._tokens.vocabulary
+        vocabulary = self._vocabulary
         if self.level:
             texts = [vocabulary.text_of(token_id) or "" for token_id in token_ids]
             if all(texts) and text == "".join(texts):
@@ -89,24 +111,13 @@ class Aligner:
         self.level = not (self._expected or self._text or self._foreign or self._decoder.buffer or self._ignores_ids)
         return text
 
-    def _follows_bytes(self, text: str, piece: bytes) -> bool:
-        """A short cut for a character that is split over tokens: no text comes until the last, and then all of it."""
-        ahead = self._ahead + piece
-        if text and (_REPLACEMENT in text or text != ahead.decode(errors="replace")):
-            return False
-        if len(ahead) > _PIECE:
-            return False
-        self._ahead = b"" if text else ahead
-        self.level = not self._ahead
-        return True
-
     def _expect_ahead(self) -> None:
         if self._ahead:
             self._expect(self._decoder.decode(self._ahead))
             self._ahead = b""
 
     def _decode(self, token_ids: Sequence[int]) -> None:
-        vocabulary = self._tokens.vocabulary
+        vocabulary = self._vocabulary
         run: list[str] = []
         for token_id in token_ids:
             if token_id in self._tokens.markers or token_id in vocabulary.special:
@@ -176,7 +187,7 @@ class Aligner:
             expected.popleft()
             if written:
                 position += len(spelling)
-            elif token_id not in self._tokens.vocabulary.special:
+            elif token_id not in self._vocabulary.special:
                 raise _MismatchError
             self._pass_token(spelling, token_id, out)
         self._text = text[position:]
@@ -198,7 +209,7 @@ class Aligner:
 
     def _is_implied(self, token_id: int) -> bool:
         """Whether a token at the very end counts although the text lacks it. Else it was a stop string."""
-        special = token_id in self._tokens.vocabulary.special
+        special = token_id in self._vocabulary.special
         ends_turn = token_id in self._tokens.end_ids or token_id not in self._tokens.markers
         return special and (ends_turn or not self._keeps_special)
 
@@ -207,7 +218,7 @@ class Aligner:
         if "▁" in spelling:  # SentencePiece decodes it to a space, in an added token too
             ahead = ahead.replace(" ", "▁")
         following = "".join(text for text, kind in islice(self._expected, 1, len(spelling) + 1) if kind == _ORDINARY)
-        if token_id not in self._tokens.vocabulary.special:
+        if token_id not in self._vocabulary.special:
             return None if len(ahead) < len(spelling) and spelling.startswith(ahead) else ahead.startswith(spelling)
         # A skipped token may be followed by ordinary ones that spell the same.
         twice = following.startswith(spelling) and not self._keeps_special

@@ -132,6 +132,7 @@ class TokenFormat:
             return machine
         format = replace(self.marked, unsplit=False) if splits else self.marked
         machine = Machine(format, options, self.unmark if self._marks else None)
+        machine.plain_tokens = self.vocabulary.plain_tokens
         return self._machines.store(key, machine, MACHINE_BYTES)
 
     def _marked_format(self) -> Format:

@@ -12,10 +12,12 @@ from weakref import WeakKeyDictionary
 
 from ...errors import InvalidRequestError
 from ..budget import COMPILED, LEARNED, Cache
+from ..run.plain_tokens import PlainTokenCaches, TokenText
 
 # Byte-level BPE spells a printable byte as itself, and the others in order from U+0100.
 _UNPRINTABLE = [*range(0x21), *range(0x7F, 0xA1), 0xAD]
 _BYTE_LEVEL = {0x100 + index: byte for index, byte in enumerate(_UNPRINTABLE)}
+_BYTE_LEVEL_SPACE = "Ġ"
 # `translate` is slow for a character that its table lacks.
 _BYTE_OF = {byte: byte for byte in range(0x100)} | _BYTE_LEVEL
 _TEXT_BYTES = 160  # a place in the dict, an id and a string, without its characters
@@ -53,6 +55,9 @@ class Vocabulary:
         while piece(self.size) is not None:  # the ids have gaps
             self.size += 1
         self.texts: Cache[int, str] = Cache(LEARNED)  # of the ordinary tokens that are whole characters
+        self.parts: Cache[int, bytes] = Cache(LEARNED)  # of those that hold a part of one
+        self._read_text = _text_reader(self.added, piece, decode, self.size)
+        self.plain_tokens = PlainTokenCaches(self._read_text)
         self.formats: Cache[object, object] = Cache(COMPILED)  # for marks.py
         self.ids_by_piece: dict[str, int] = {}  # the tokenizer's `get_vocab()`, once a legacy parser has asked for it
 
@@ -70,14 +75,14 @@ class Vocabulary:
                 "tokenizer",
             )
         eos_token = getattr(tokenizer, "eos_token", None)
-        eos_id = None if eos_token is None else backend.token_to_id(str(eos_token))
+        eos_token = None if eos_token is None else str(eos_token)
         with _lock:
             # The tokenizer owns the cache: older ones take no weak reference. Copies and pickles leave it behind.
-            cache: dict[int | None, Vocabulary] = vars(backend).setdefault("_reasoning_parsers_vocabularies", {})
-            known = cache.get(eos_id)
+            cache: dict[str | None, Vocabulary] = vars(backend).setdefault("_reasoning_parsers_vocabularies", {})
+            known = cache.get(eos_token)
             if known is None or backend.id_to_token(known.size) is not None:
                 read = cls._of_model if hasattr(backend, "model") else cls._of_pieces
-                known = cache[eos_id] = read(backend, eos_id)
+                known = cache[eos_token] = read(backend, None if eos_token is None else backend.token_to_id(eos_token))
             return known
 
     @classmethod
@@ -119,21 +124,41 @@ class Vocabulary:
         return cls(added, pieces.get, lambda piece: piece.encode("latin-1"), tekken.n_words, tekken.eos_id)
 
     def text_of(self, token_id: int) -> str | None:
-        """The text of `token_id`, where that is an ordinary token of whole characters."""
+        """The text of `token_id`, where that is an ordinary token of whole characters. It is remembered in `texts`."""
         known = self.texts.get(token_id)
-        if known or token_id in self.added:
+        if known or token_id in self.parts:
             return known
-        try:
-            text = self.bytes_of(token_id).decode()
-        except UnicodeDecodeError:
-            return None
-        return self.texts.store(token_id, text, _TEXT_BYTES + 4 * len(text)) if text else None
+        if text := self._read_text(token_id):
+            return self.texts.store(token_id, text, _TEXT_BYTES + 4 * len(text))
+        if token_id not in self.added and (part := self.bytes_of(token_id)):
+            self.parts.store(token_id, part, _TEXT_BYTES + len(part))
+        return None
 
     def bytes_of(self, token_id: int) -> bytes:
         """What `token_id` adds in the middle of a text. That may be part of a character; an unknown id adds nothing."""
         if token_id in self.added:
             return self.added[token_id].encode()
         return self._decode(self._piece(token_id) or "") if 0 <= token_id < self.size else b""
+
+
+def _text_reader(
+    added: Mapping[int, str], piece_of: Callable[[int], str | None], decode: Callable[[str], bytes], size: int
+) -> TokenText:
+    """Gives the text of an ordinary token of whole characters, and an empty text for any other."""
+    is_byte_level = decode is _decode_byte_level
+
+    def read_text(token_id: int) -> str:
+        if token_id in added or not 0 <= token_id < size:
+            return ""
+        piece = piece_of(token_id) or ""
+        if is_byte_level and (word := piece.replace(_BYTE_LEVEL_SPACE, " ")).isascii():
+            return word  # most pieces, without the cost of decoding
+        try:
+            return decode(piece).decode()
+        except UnicodeDecodeError:
+            return ""
+
+    return read_text
 
 
 def compiled(tokenizer: Any) -> Any:

@@ -29,7 +29,8 @@ class Arguments:
         With `may_be_wrapper`, a first parameter that the tool does not declare may hold all the arguments. It is
         set aside until that is known.
         """
-        self._release()
+        if self.keys:
+            self._release()
         is_wrapper = may_be_wrapper and not self.keys and key in _WRAPPER_KEYS
         if is_wrapper and self.schema is not UNKNOWN and not self.schema.declares(key):
             self.out = []
@@ -61,7 +62,7 @@ class Arguments:
             self._text.append("}")
 
     def _release(self) -> None:
-        if self.is_set_aside:
+        if self.out is not self._text:
             self._text += self.out
             self.out = self._text
 

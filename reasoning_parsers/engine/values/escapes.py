@@ -9,7 +9,7 @@ from __future__ import annotations
 import re
 import sys
 import unicodedata
-from enum import Flag
+from enum import IntFlag
 
 from .json_text import escaped
 from .reader import may_become
@@ -23,7 +23,7 @@ _JSON = re.compile(rf"{_LONG_JSON}|\\[\s\S]?")
 find_decoded = re.compile(r"\\[\\bfnrt]").search
 
 
-class Escapes(Flag):
+class Escapes(IntFlag):  # part of a mode, and a Flag is slow to hash
     """The kinds of escape that a string has had."""
 
     NONE = 0

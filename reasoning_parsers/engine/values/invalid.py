@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from collections import Counter
 
-from .scanner import Scanner
-
-_CLOSERS = {"{": "}", "[": "]", "(": ")"}
+from .reader import CLOSING_BRACKETS
+from .scanner import NO_STOPS, Scanner
 
 
 class InvalidReader(Scanner):
@@ -17,17 +16,17 @@ class InvalidReader(Scanner):
 
     __slots__ = ("_awaited", "_counts")
 
-    def __init__(self, out: list[str], quotes: tuple[str, ...] = (), stops: str = "(?!)", awaited: str = "") -> None:
+    def __init__(self, out: list[str], quotes: tuple[str, ...] = (), stops: str = NO_STOPS, awaited: str = "") -> None:
         super().__init__(out, quotes, "{}[]()" if quotes else "", stops)
         self._awaited = list(awaited)
         self._counts = Counter(awaited)
 
     def encloses(self, character: str) -> bool:
-        is_foreign_closer = character in _CLOSERS.values() and not self._counts[character]
+        is_foreign_closer = character in CLOSING_BRACKETS.values() and not self._counts[character]
         return bool(self._awaited) and not is_foreign_closer
 
     def _count_bracket(self, character: str) -> None:
-        if closer := _CLOSERS.get(character):
+        if closer := CLOSING_BRACKETS.get(character):
             self._awaited.append(closer)
             self._counts[closer] += 1
             return

@@ -67,6 +67,8 @@ def find_quote(buffer: str, position: int, end: int, quote: str, *, final: bool)
     found = buffer.find(quote, position, end)
     if found >= 0:
         return found
+    if buffer.find(quote[0], position, end) < 0:
+        return end
     begun = range(max(position, end - len(quote) + 1), end)
     return end if final else next((n for n in begun if quote.startswith(buffer[n:end])), end)
 

@@ -24,9 +24,7 @@ from . import slips
 from .bare_words import scalar, wants_string, word_or_string
 from .escapes import Escapes, escape_as_json, escape_at, python_escape_as_json, python_escape_at
 from .json_text import escaped, find_quote, quoted, unescaped
-from .reader import Mode, ValueReader, is_begun, partial_pattern
-
-_CLOSERS = {"{": "}", "[": "]", "(": ")"}
+from .reader import CLOSING_BRACKETS, Mode, ValueReader, is_begun, partial_pattern
 
 _SPACE = re.compile(r"\s*")
 _WORD = re.compile(rf"[\w.+-]{{1,{limits.NUMBER_LENGTH}}}")
@@ -59,6 +57,7 @@ class _Expect(Enum):
 
 # Before Python 3.12, naming a member through its class costs as much as a call.
 _VALUE, _KEY, _COLON, _COMMA, _SECOND_CLOSER = _Expect
+_NO_ESCAPES = Escapes.NONE
 
 
 @dataclass(slots=True)
@@ -108,7 +107,7 @@ class LiteralReader(ValueReader):
         self._stack: list[_Bracket] = []
         self._quote = ""  # of the string that is open
         self._raw = False
-        self._escapes = Escapes.NONE
+        self._escapes = _NO_ESCAPES
         self._schema = schema if token_quote else UNKNOWN
         self._key: list[str] = []  # the JSON of a quoted key so far
         self._may_mend = False  # in brace notation, the last thing read is a string that is sure to end where it seems
@@ -150,7 +149,7 @@ class LiteralReader(ValueReader):
             self.depth += 1
             return position + 1
         nesting = self.depth if self._is_arguments else self.depth + 1
-        if character in _CLOSERS and self._expect is _VALUE and nesting < limits.NESTING:
+        if character in CLOSING_BRACKETS and self._expect is _VALUE and nesting < limits.NESTING:
             self._open(character)
             return position + 1
         return self._string_or_word(text, position, end, final=final)
@@ -174,7 +173,7 @@ class LiteralReader(ValueReader):
 
     def _open(self, character: str) -> None:
         is_object = character == "{" or (self._is_arguments and not self._stack)
-        closers = ")}" if is_object and character == "(" else _CLOSERS[character]
+        closers = ")}" if is_object and character == "(" else CLOSING_BRACKETS[character]
         self._begin("{" if is_object else "[")
         self._stack.append(_Bracket(closers, is_object, self._place()))
         self.depth += 1
@@ -260,7 +259,7 @@ class LiteralReader(ValueReader):
         else:
             return self._word(text, position, end, final=final)
         self._begin('"')
-        self._escapes, self._may_mend = Escapes.NONE, bool(token)
+        self._escapes, self._may_mend = _NO_ESCAPES, bool(token)
         return stop
 
     def _word(self, text: str, position: int, end: int, *, final: bool) -> int:

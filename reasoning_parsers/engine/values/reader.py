@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-from abc import ABC, abstractmethod
 from collections.abc import Hashable
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -11,9 +10,10 @@ if TYPE_CHECKING:
     import regex
 
 Mode = Hashable | None
+CLOSING_BRACKETS = {"{": "}", "[": "]", "(": ")"}
 
 
-class ValueReader(ABC):
+class ValueReader:
     """Reads one value as it arrives, and appends its JSON to `out`. Every reader can be made from `out` alone."""
 
     __slots__ = ("depth", "done", "failed", "mends", "out", "valid")
@@ -27,12 +27,12 @@ class ValueReader(ABC):
         self.mends: tuple[str, ...] = ()  # each kind of slip that it has undone, as a phrase: "a trailing comma"
         self.depth = 0  # of the brackets that are open
 
-    @abstractmethod
     def step(self, text: str, position: int, end: int, *, final: bool) -> int:
         """Consumes some of `text[position:end]`, and returns where it stopped.
 
         It stays put where it has `failed`, or needs more text. With `final`, no more will come.
         """
+        raise NotImplementedError
 
     def may_end_at(self, text: str, position: int) -> bool:
         """Whether the format's markup could end the value here, before the value has ended by itself."""
@@ -47,7 +47,7 @@ class ValueReader(ABC):
         """Once it has failed, the closers of the brackets that are open, outermost first."""
         return ""
 
-    def flush(self) -> None:  # noqa: B027 (most readers withhold nothing)
+    def flush(self) -> None:
         """Writes what it has consumed and withheld, when markup or the end of the output interrupts the value."""
 
     @property

@@ -1,4 +1,4 @@
-"""Readers that pass text on as it stands: JSON, JSON inside a string, and arguments that have gone wrong.
+"""Readers that pass text on as it stands: JSON, and JSON inside a string.
 
 A `Scanner` follows only strings and brackets, which is enough to know where a value ends. A `JsonReader` also knows
 what may come next, so it can mend a slip that has one reading (rule 31): `'` opens a string only where a key or a
@@ -139,11 +139,25 @@ class _Open(IntEnum):
     TUPLE = auto()
 
 
-_KEYS = (_Due.FIRST_KEY, _Due.KEY)
-_COMMAS = (_Due.COMMA, _Due.COMMA_AFTER_STRING, _Due.COMMA_AFTER_STRING_AND_SPACE)
-_OBJECTS = (_Open.OBJECT, _Open.DOUBLED_OBJECT)
-_OPENERS = {"{": _Open.OBJECT, "[": _Open.LIST, "(": _Open.PARENTHESIS}
-_CLOSES = {"}": _OBJECTS, "]": (_Open.LIST,), ")": (_Open.PARENTHESIS, _Open.TUPLE)}
+# Before Python 3.12, naming a member through its class costs as much as a call.
+(
+    _VALUE,
+    _FIRST_KEY,
+    _KEY,
+    _COLON,
+    _COMMA,
+    _COMMA_AFTER_STRING,
+    _COMMA_AFTER_STRING_AND_SPACE,
+    _SECOND_BRACE,
+    _ANYTHING,
+) = _Due
+_OBJECT, _DOUBLED_OBJECT, _LIST, _PARENTHESIS, _TUPLE = _Open
+_NO_ESCAPES = Escapes.NONE
+_KEYS = (_FIRST_KEY, _KEY)
+_COMMAS = (_COMMA, _COMMA_AFTER_STRING, _COMMA_AFTER_STRING_AND_SPACE)
+_OBJECTS = (_OBJECT, _DOUBLED_OBJECT)
+_OPENERS = {"{": _OBJECT, "[": _LIST, "(": _PARENTHESIS}
+_CLOSES = {"}": _OBJECTS, "]": (_LIST,), ")": (_PARENTHESIS, _TUPLE)}
 
 
 class JsonReader(Scanner):
@@ -153,10 +167,10 @@ class JsonReader(Scanner):
 
     def __init__(self, out: list[str], brackets: str = "{}", stops: str = NO_STOPS) -> None:
         super().__init__(out, ('"',), brackets, stops)
-        self._expect = _Due.VALUE  # in a string, what was expected at its start
+        self._expect = _VALUE  # in a string, what was expected at its start
         self._stack: list[_Open] = []
         self._comma = ""  # with the space after it: withheld, since it may be a trailing one
-        self._escapes = Escapes.NONE  # of the string that is open
+        self._escapes = _NO_ESCAPES  # of the string that is open
 
     @property
     def in_string(self) -> bool:
@@ -174,7 +188,8 @@ class JsonReader(Scanner):
         place, brackets, stops = mode
         self._expect, stack, self.depth, self._comma, self._quote, self._escapes = place
         self._stack = list(stack)
-        self._watch(brackets, stops)
+        if brackets != self._brackets or stops != self._stop.pattern:
+            self._watch(brackets, stops)
 
     def is_plain(self, text: str) -> bool:
         return (self._quote == '"' and '"' not in text) or not self._stop.search(text)
@@ -191,7 +206,7 @@ class JsonReader(Scanner):
             self._comma = ""
 
     def step(self, text: str, position: int, end: int, *, final: bool) -> int:
-        if self._expect is _Due.ANYTHING:
+        if self._expect is _ANYTHING:
             stop = super().step(text, position, end, final=final)
             self.done = not (self.depth or self._quote)
             return stop
@@ -203,16 +218,16 @@ class JsonReader(Scanner):
         if found is not None:
             return found
         self.flush()
-        self.valid, self._expect = False, _Due.ANYTHING
+        self.valid, self._expect = False, _ANYTHING
         return self.step(text, position, end, final=final)
 
     def _is_python_punctuation(self, character: str) -> bool:
         if self._quote:
             return character in "'\\"
         if character == "'":
-            return self._expect is _Due.VALUE or self._expect in _KEYS
+            return self._expect is _VALUE or self._expect in _KEYS
         if character == "(":
-            return self._expect is _Due.VALUE
+            return self._expect is _VALUE
         return character == ")" and self._can_close(character)
 
     def _run_end(self, run: re.Pattern[str], text: str, position: int, end: int) -> int:
@@ -235,8 +250,8 @@ class JsonReader(Scanner):
             self._comma += text[position:stop]
         else:
             self._write(text[position:stop])
-        if self._expect is _Due.COMMA_AFTER_STRING:
-            self._expect = _Due.COMMA_AFTER_STRING_AND_SPACE
+        if self._expect is _COMMA_AFTER_STRING:
+            self._expect = _COMMA_AFTER_STRING_AND_SPACE
         return stop
 
     def _token(self, text: str, position: int, end: int, *, final: bool) -> int | None:
@@ -256,14 +271,14 @@ class JsonReader(Scanner):
         return position + 1 if fits else None
 
     def _open(self, character: str) -> bool:
-        if character == "{" and self._expect is _Due.FIRST_KEY:
+        if character == "{" and self._expect is _FIRST_KEY:
             self.mend(slips.DOUBLED_BRACES)
-            self._stack[0], self._expect = _Open.DOUBLED_OBJECT, _Due.KEY
+            self._stack[0], self._expect = _DOUBLED_OBJECT, _KEY
             return True
-        if self._expect is not _Due.VALUE:
+        if self._expect is not _VALUE:
             return False
         if character == "{":
-            self._expect = _Due.KEY if self._stack else _Due.FIRST_KEY
+            self._expect = _KEY if self._stack else _FIRST_KEY
         elif character == "(":
             self.mend(slips.PYTHON_SPELLING)
         self._write("{" if character == "{" else "[")
@@ -274,8 +289,8 @@ class JsonReader(Scanner):
         if not self._stack or self._stack[-1] not in _CLOSES[character]:
             return False
         if self._stack[-1] in _OBJECTS:
-            return self._expect not in (_Due.COLON, _Due.VALUE)
-        return self._stack[-1] is not _Open.PARENTHESIS or self._expect is _Due.VALUE  # `(1)` is no list
+            return self._expect not in (_COLON, _VALUE)
+        return self._stack[-1] is not _PARENTHESIS or self._expect is _VALUE  # `(1)` is no list
 
     def _close(self, character: str) -> bool:
         if not self._can_close(character):
@@ -283,57 +298,57 @@ class JsonReader(Scanner):
         if self._comma:
             self._comma = self._comma[1:]
             self.mend(slips.PYTHON_SPELLING if character == ")" else slips.TRAILING_COMMA)
-        if self._stack[-1] is _Open.DOUBLED_OBJECT and self._expect is not _Due.SECOND_BRACE:
+        if self._stack[-1] is _DOUBLED_OBJECT and self._expect is not _SECOND_BRACE:
             self.flush()
-            self._expect = _Due.SECOND_BRACE
+            self._expect = _SECOND_BRACE
             return True
         self._write("}" if character == "}" else "]")
         self._stack.pop()
-        self._expect, self.done = _Due.COMMA, not self._stack
+        self._expect, self.done = _COMMA, not self._stack
         return True
 
     def _separate(self, character: str) -> bool:
-        if character == ":" and self._expect is _Due.COLON:
+        if character == ":" and self._expect is _COLON:
             self.out.append(":")
-            self._expect = _Due.VALUE
+            self._expect = _VALUE
             return True
         if character == ":" or self._expect not in _COMMAS:
             return False
-        if self._stack[-1] is _Open.PARENTHESIS:
-            self._stack[-1] = _Open.TUPLE
+        if self._stack[-1] is _PARENTHESIS:
+            self._stack[-1] = _TUPLE
         self._comma = ","
-        self._expect = _Due.KEY if self._stack[-1] in _OBJECTS else _Due.VALUE
+        self._expect = _KEY if self._stack[-1] in _OBJECTS else _VALUE
         return True
 
     def _word(self, text: str, position: int, end: int, *, final: bool) -> int | None:
-        if not self._stack or self._expect not in (_Due.VALUE, _Due.COMMA):
+        if not self._stack or self._expect not in (_VALUE, _COMMA):
             return None
-        if self._expect is _Due.VALUE and text[position].isupper():
+        if self._expect is _VALUE and text[position].isupper():
             if not final and any(is_begun(word + " ", text, position, end) for word in PYTHON_CONSTANTS):
                 return position
             if constant := _PYTHON_CONSTANT.match(text, position, end):
                 self.mend(slips.PYTHON_SPELLING)
                 self._write(PYTHON_CONSTANTS[constant[0]])
-                self._expect = _Due.COMMA
+                self._expect = _COMMA
                 return constant.end()
         stop = self._run_end(_WORD, text, position, end)
         if stop == position:
             return None
         self._write(text[position:stop])
-        self._expect = _Due.COMMA
+        self._expect = _COMMA
         return stop
 
     def _open_string(self, text: str, position: int, end: int, *, final: bool) -> int | None:
-        if self._expect in (_Due.COMMA_AFTER_STRING, _Due.COMMA_AFTER_STRING_AND_SPACE):
+        if self._expect in (_COMMA_AFTER_STRING, _COMMA_AFTER_STRING_AND_SPACE):
             if self._stack[-1] not in _OBJECTS:
                 # No colon will confirm an item, and `["cut -d" " -f1"]` is one string with bare quotes in it.
                 if not final and end - position == 1:
                     return position
-                if self._expect is _Due.COMMA_AFTER_STRING or not _START_OF_ITEM.match(text, position, end):
+                if self._expect is _COMMA_AFTER_STRING or not _START_OF_ITEM.match(text, position, end):
                     return None
             self.mend(slips.MISSING_COMMA)
             self._separate(",")
-        if self._expect is not _Due.VALUE and self._expect not in _KEYS:
+        if self._expect is not _VALUE and self._expect not in _KEYS:
             return None
         self._quote = text[position]
         if self._quote == "'":
@@ -346,8 +361,8 @@ class JsonReader(Scanner):
     def _string(self, text: str, position: int, end: int, *, final: bool) -> int:
         if text[position] == self._quote:
             self.out.append('"')
-            self._quote, self._escapes, self.done = "", Escapes.NONE, not self._stack
-            self._expect = _Due.COMMA_AFTER_STRING if self._expect is _Due.VALUE else _Due.COLON
+            self._quote, self._escapes, self.done = "", _NO_ESCAPES, not self._stack
+            self._expect = _COMMA_AFTER_STRING if self._expect is _VALUE else _COLON
             return position + 1
         if self._quote == "'":
             stop = self._run_end(_SINGLE_QUOTED_RUN, text, position, end)

@@ -8,3 +8,11 @@ PYTHON_SPELLING = "Python's spelling"
 UNKNOWN_ESCAPE = "an unknown escape"
 DOUBLED_QUOTE = "a doubled quote"
 MISSING_QUOTE = "a missing quote"
+
+# A problem's text is also how a slip is known to have been reported, so those that several readers mend stand here.
+REPEATED_OPENER = "a value's repeated opener counts once"
+MISSING_CLOSER = "a value's missing closer is supplied"
+
+
+def mended(slip: str) -> str:
+    return f"{slip} is mended"

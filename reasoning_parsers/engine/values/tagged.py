@@ -195,9 +195,10 @@ class TaggedReader(ValueReader):
         layout = self._layout or "\n"
         if layout == ANY_SPACE and text[-1:].isspace():
             return min(len(text) - len(text.rstrip()), _MOST_TRIMMED)
-        for length in range(len(layout), 0, -1):
-            if text.endswith(layout[:length]):
-                return length
+        if text[-1:] in layout:
+            for length in range(len(layout), 0, -1):
+                if text.endswith(layout[:length]):
+                    return length
         ampersand = text.rfind("&", -_LONGEST_ENTITY) if self._entities else -1
         if ampersand >= 0 and may_become(_ENTITY.pattern, text, ampersand, len(text)):
             return len(text) - ampersand

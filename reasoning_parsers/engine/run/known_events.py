@@ -1,0 +1,155 @@
+"""The fast path for events that have been met before.
+
+Well-formed calls repeat a few pieces of markup, and finding out what each one is costs more than acting on it. So the
+caches (delta_caches.py) also say which transition a text completes, and where a JSON value ends. This file hands that
+to the readers, which act as they would after reading the text. What follows an event in its delta is looked up in the
+state that the event leads to. In `}}\\n`, one brace ends the value, one closes the record, and the newline is deferred.
+
+Where the text is not known, or a reader has a question about it, the rest of the delta takes the slow path. That only
+moves a cut between deltas.
+"""
+
+from __future__ import annotations
+
+from ...message import Delta
+from ..compile.states import CLOSING, CallTransition
+from ..values.literals import LiteralReader
+from .buffer import Buffer
+from .call_reader import CallReader
+from .calls import Calls
+from .delta_caches import BEGUN, MOST_DEFERRED, NO_MARKUP, DeltaCaches, KnownEnd, KnownTransition, PlainText, ValueText
+from .fast_paths import VALUE_PATHS, FastPaths, empty_delta, literal, markup, slow
+from .fields import Fields
+from .quotation import QuotingReader
+
+
+class EventPaths(FastPaths):
+    __slots__ = ("_text_reader",)
+
+    def __init__(
+        self,
+        caches: DeltaCaches,
+        buffer: Buffer,
+        fields: Fields,
+        calls: Calls,
+        calls_reader: CallReader,
+        texts: QuotingReader,
+    ) -> None:
+        super().__init__(caches, buffer, fields, calls, calls_reader)
+        self._text_reader = texts
+
+    def take_events(self, text: str) -> Delta | str:
+        """For a delta that `path` has refused. Returns its `Delta`, or the text that is left for the slow path."""
+        if self.path is not markup:
+            if self.path is literal or (self.path in VALUE_PATHS and self._cache.kind is LiteralReader):
+                return self._read_literal(text)
+            if self.path in VALUE_PATHS and (end := self._cache.ends[text]):
+                text = self._end_value(end)
+        while self.path is markup:
+            known = self._cache[self._before + self.deferred + text] if text else BEGUN
+            if known is BEGUN:
+                self.deferred += text
+                return self.delta()
+            if known is NO_MARKUP:
+                return self._begin_text(text)
+            if not (known and self._take(known)):
+                break
+            text = known.rest
+            if self._call_reader.value or known.opens_json:
+                return self._begin_value(text)
+            self.choose()
+        return text
+
+    def _take(self, known: KnownTransition) -> bool:
+        """False where a reader has to look at the text."""
+        buffer, fields, reader, transition = self._buffer, self._fields, self._call_reader, known.transition
+        start = buffer.length - len(buffer.withheld[0]) if buffer.withheld else buffer.length
+        buffer.base, buffer.index, text = start, 0, known.text
+        if reader.state is CLOSING:
+            if not isinstance(transition, CallTransition):
+                return False
+            reader.before_closer(self._cache.transitions, transition, known.markup[0])
+        if reader.state is None:
+            if not (fields.at_edge or known.begins_with_marker):
+                return False
+            if self._text_reader.may_be_quoted(transition, known.space or buffer.context):
+                return False
+            if known.space and not (fields.at_edge and fields.state.between_markers):
+                fields.open.write(known.space, start)
+                buffer.base, text = start + len(known.space), known.markup
+        elif reader.value and not (reader.value.ends_at_markup and known.begins_with_marker and not known.space):
+            return False
+        buffer.withheld.clear()
+        buffer.length, buffer.context, self.deferred = start + len(known.text), text[-1], ""
+        if isinstance(transition, CallTransition):
+            reader.follow(transition, known.words, text, len(text))
+        else:
+            self._text_reader.switch(transition)
+        return True
+
+    def _begin_text(self, text: str) -> Delta | str:
+        """For the first visible text after a marker."""
+        buffer, fields = self._buffer, self._fields
+        if self._call_reader.state or buffer.withheld or not fields.at_edge:
+            return text
+        unread = self.deferred + text
+        if not self._caches[PlainText, fields.state.running, fields.open.trims].is_plain(unread):
+            return text
+        self.deferred, fields.at_edge = "", False
+        fields.open.write(unread, buffer.length)
+        buffer.skip(unread)
+        delta = self.delta()
+        self.choose()
+        return delta
+
+    def _begin_value(self, text: str) -> Delta | str:
+        """For the rest of the delta in which a value has opened."""
+        reader, call = self._call_reader, self._calls.open
+        self.path = slow
+        if not text:
+            delta = self.delta()
+            self.choose()
+            return delta
+        if reader.value or not (reader.state and call) or call.fault or call.is_pseudo:
+            return text
+        value = reader.open_json(text[0])
+        answer = self._caches[ValueText, reader.state.transitions, type(value), value.mode, ""][text]
+        if answer is None:
+            return text
+        certain, withheld, self._cache = answer
+        call.fresh.append(certain or withheld)
+        self.uncommitted.append(text)
+        delta = self.delta()
+        self._follow_call(call)
+        return delta
+
+    def _read_literal(self, text: str) -> Delta | str:
+        """No markup can end a Python or brace value, so its reader can have the delta without the buffer."""
+        if self.uncommitted:
+            self.commit()
+        reader, value, unread = self._call_reader, self._call_reader.value, self.deferred + text
+        if value is None or len(unread) > MOST_DEFERRED or self._caches.ending.may_begin_in(unread):
+            return text
+        stop = value.read(unread, final=False)
+        if stop:
+            self._buffer.skip(unread[:stop])
+        if value.done or value.failed:
+            self._buffer.base, self._buffer.index, self.deferred = self._buffer.length, 0, ""
+            reader.end_value()
+            return unread[stop:]
+        delta = self._ask_call("") if value.out else empty_delta()
+        self.deferred, self.path = unread[stop:], literal
+        if value.mode is not None and not self.deferred:
+            self.choose()
+        return delta
+
+    def _end_value(self, end: KnownEnd) -> str:
+        """Returns what follows the value. Its reader is done, so only the buffer is brought up to date."""
+        buffer, reader = self._buffer, self._call_reader
+        self._call.fresh.append(end.json_text)
+        buffer.skip("".join(self.uncommitted) + end.text)
+        self.uncommitted.clear()
+        buffer.base, buffer.index = buffer.length, 0
+        reader.end_value()
+        self.choose()
+        return end.rest
