@@ -3,14 +3,27 @@
 import itertools
 import os
 import shutil
+import subprocess
+import sys
 import tarfile
 import tempfile
 import zipfile
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
 
 import nox
 
-nox.options.default_venv_backend = "venv"
+# The longest come first, so that the two lanes of the session `ci` end together.
+CHECKS = "extras", "hosts", "sweeps", "floors", "tests", "llama", "types", "docs", "package", "lint"
+LANES = 2
+
+nox.options.sessions = [*CHECKS, "coverage"]
+nox.options.default_venv_backend = "uv"
+# uv reads none of pip's settings, and a folder of wheels is how a machine offers the small CPU build of torch.
+os.environ.setdefault("UV_FIND_LINKS", ",".join(os.environ.get("PIP_FIND_LINKS", "").split()))
+# Only the modules that get imported are compiled, and each once, though many tests start a process.
+os.environ["UV_COMPILE_BYTECODE"] = "0"
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 PYPROJECT = nox.project.load_toml("pyproject.toml")
 EXTRAS = PYPROJECT["project"]["optional-dependencies"]
@@ -18,6 +31,7 @@ EXTRAS = PYPROJECT["project"]["optional-dependencies"]
 TOO_COMPLEX = "D"
 PEERS = Path(".nox/peers/bin").absolute()
 COVERAGE = Path(".nox/coverage-data").absolute()
+LOGS = Path(".nox/logs")
 # Without it, installing xgrammar brings the newest torch. This is the one that benchmarks/install-peers installs.
 TORCH = "torch==2.13.0"
 # Those of tests/extras that exercise the back ends and the server's libraries.
@@ -42,7 +56,6 @@ def run_pytest(session: nox.Session, *arguments: str) -> None:
         "COVERAGE_FILE": str(COVERAGE / session.name),
         "OMP_NUM_THREADS": "1",
         "TOKENIZERS_PARALLELISM": "false",
-        "PYTHONDONTWRITEBYTECODE": None,  # many tests start a process, which would compile its imports again
     }
     in_parallel = "--numprocesses=auto", "--dist=loadfile"
     session.run("pytest", "-q", *in_parallel, *arguments, *session.posargs, env=environment)
@@ -76,9 +89,9 @@ def tests(session: nox.Session) -> None:
 
 @nox.session
 def sweeps(session: nox.Session) -> None:
-    """The tests that take minutes: the properties and the slips, over every family."""
+    """What plain `pytest` leaves out: the slow tests, and the properties and the slips over every family."""
     session.install(".[test]", *groups("runner"))
-    run_pytest(session, "-m", "sweep", "--dist=worksteal")
+    run_pytest(session, "-m", "slow or sweep", "--dist=worksteal")
 
 
 @nox.session
@@ -113,16 +126,18 @@ def floors(session: nox.Session) -> None:
     declared = itertools.chain(PYPROJECT["project"]["dependencies"], *EXTRAS.values())
     oldest = [requirement.replace(">=", "==") for requirement in declared if ">=" in requirement]
     session.install(".[test,guidance,xgrammar,outlines,serve]", *oldest, TORCH, *groups("runner"))
-    run_pytest(session)
+    run_pytest(session, "-m", "not sweep")
     run_pytest(session, *(f"tests/extras/test_{name}.py" for name in FLOOR_TESTS))
 
 
-@nox.session(python=False, default=False)
+@nox.session(python=False)
 def peers(session: nox.Session) -> None:
     """Installs the hosts, every extra and the clone into one environment, which the next four sessions share."""
+    if "PEERS_ARE_INSTALLED" in os.environ:  # by `ci`, whose other lane may be using them
+        return
     session.run_install("benchmarks/install-peers", PEERS.parent)
     requirements = f".[{','.join(EXTRAS)}]", *groups("runner", "types", "extras-tests", "agent-tests")
-    session.run(PEERS / "python", "-m", "pip", "install", "--quiet", "--no-warn-conflicts", *requirements)
+    session.run(PEERS / "python", "-m", "uv", "pip", "install", "--quiet", *requirements)
 
 
 @nox.session(python=False, requires=["peers"])
@@ -184,3 +199,28 @@ def coverage(session: nox.Session) -> None:
     session.install("coverage[toml]")
     session.run("coverage", "combine", "--keep", *COVERAGE.iterdir())
     session.run("coverage", "report")
+
+
+@nox.session(python=False, requires=["peers"])
+def ci(session: nox.Session) -> None:
+    """Every check, two at a time, so that no core waits for an install, an import or the last file of a session."""
+    workers = max(1, (os.cpu_count() or 1) // LANES)
+    environment = os.environ | {"PEERS_ARE_INSTALLED": "1", "PYTEST_XDIST_AUTO_NUM_WORKERS": str(workers)}
+    LOGS.mkdir(exist_ok=True)
+
+    def passes(name: str) -> bool:
+        command = sys.executable, "-m", "nox", "--session", name, "--", *session.posargs
+        with (LOGS / name).open("wb") as log:
+            return subprocess.run(command, env=environment, stdout=log, stderr=log).returncode == 0
+
+    session.log(f"Each session writes to {LOGS}, and is shown here when it ends.")
+    lanes = ThreadPoolExecutor(LANES)
+    runs = {lanes.submit(passes, name): name for name in CHECKS}
+    try:
+        for run in as_completed(runs):
+            print((LOGS / runs[run]).read_text(encoding="utf-8", errors="replace"), flush=True)
+    finally:
+        lanes.shutdown(cancel_futures=True)  # after Ctrl-C, no further session starts
+    if failed := [name for run, name in runs.items() if not run.result()]:
+        session.error(f"these sessions failed: {', '.join(failed)}")
+    session.notify("coverage")

@@ -42,6 +42,7 @@ def test_a_broken_promise_is_shown_on_the_smallest_example(monkeypatch):
     assert [line.strip() for line in lines[at + 1 : at + 3]] == ["the stream differs from the whole", "deltas: ['a']"]
 
 
+@pytest.mark.slow
 def test_a_parser_that_loses_calls_fails_on_slips(monkeypatch):
     message = Parser.message.fget
     monkeypatch.setattr(Parser, "message", property(lambda self: message(self).model_copy(update={"tool_calls": []})))

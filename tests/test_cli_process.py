@@ -67,6 +67,7 @@ def test_stream_prints_before_a_newline_and_joins_a_split_character():
 
 
 @pytest.mark.parametrize(("jobs", "python"), [(1, ()), (1, ("-u",)), (2, ())])
+@pytest.mark.slow
 def test_ctrl_c_ends_quietly_with_whole_records(records, jobs, python):
     with started(*PARSE, "--jsonl", records, "--jobs", jobs, python=python) as process:
         wait_for_output(process)
@@ -77,6 +78,7 @@ def test_ctrl_c_ends_quietly_with_whole_records(records, jobs, python):
 
 
 @pytest.mark.parametrize("command", [(*PARSE, "--jsonl"), (*PARSE, "--jsonl", "--jobs", 2), ("explain", *PARSE[1:])])
+@pytest.mark.slow
 def test_a_closed_pipe_ends_quietly(tmp_path, command):
     (tmp_path / "output").write_text('{"output": "a"}')
     with started(*command, tmp_path / "output") as process:

@@ -42,6 +42,7 @@ def run(blocks, folder, cwd=ROOT):
 @pytest.mark.parametrize(
     "page", [p for p in PAGES if examples(p) and p.name not in NEED_EXTRAS | NEED_A_HOST], ids=lambda page: page.name
 )
+@pytest.mark.slow
 def test_the_examples_run(page, tmp_path):
     blocks = [TOY_TOKENIZER if block.startswith("from transformers") else block for block in examples(page)]
     run(blocks, tmp_path)

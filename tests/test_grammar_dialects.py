@@ -64,6 +64,7 @@ def test_stripping_takes_a_dialect_away(strip_dialects):
     assert calls_of(tool_parser("glm47").parse(output)) == []
 
 
+@pytest.mark.slow
 def test_no_template_writes_a_dialect(strip_dialects):
     strip_dialects()
     cases = load_cases("templates")

@@ -188,6 +188,7 @@ PAST_A_LIMIT = {
 
 
 @pytest.mark.parametrize("name", PAST_A_LIMIT)
+@pytest.mark.slow
 def test_a_grammar_past_a_limit_is_refused_in_a_short_message(name):
     text, fault = PAST_A_LIMIT[name]
     message = refusal(text)

@@ -3,6 +3,7 @@
 import runpy
 from pathlib import Path
 
+import pytest
 from markdown_it import MarkdownIt
 
 from reasoning_parsers.testing.corpus import read_corpus
@@ -13,6 +14,7 @@ PAGE = (ROOT / "docs" / "models.md").read_text(encoding="utf-8")
 MARKDOWN = MarkdownIt().enable(["table", "strikethrough"])
 
 
+@pytest.mark.slow
 def test_the_page_is_current():
     assert GENERATOR["page"]() == PAGE, "run: python docs/make_models.py"
 

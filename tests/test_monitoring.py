@@ -95,6 +95,7 @@ def test_only_turns_with_a_problem_are_captured_and_only_for_the_owner(capture):
     assert stat.S_IMODE(capture.stat().st_mode) == 0o600
 
 
+@pytest.mark.slow
 def test_the_commands_read_a_captured_turn_as_the_server_did(capture):
     prompt = "long ago " * 500 + "<|im_start|>assistant\n<think>\n"
     output = "Hm.</think><function=f><parameter=n>12</parameter></parameter></function>"
@@ -117,6 +118,7 @@ def test_explain_names_each_bad_line_and_goes_on(tmp_path):
     assert [line.partition(":")[0] for line in done.stderr.splitlines()[:3]] == ["line 3", "line 4", "line 5"]
 
 
+@pytest.mark.slow
 def test_several_processes_fill_the_file_with_whole_lines_and_no_further(capture, monkeypatch):
     monkeypatch.setenv("REASONING_PARSERS_CAPTURE_MB", "1")
     servers = [subprocess.Popen([sys.executable, "-c", SERVER], stderr=subprocess.DEVNULL) for _ in range(3)]

@@ -2,6 +2,7 @@
 
 import ast
 import csv
+import functools
 import itertools
 import random
 import re
@@ -78,6 +79,7 @@ def test_each_family_pairs_with_itself(pairs):
 
 
 @pytest.mark.parametrize("reasoning", ["qwen3", "deepseek_r1"])
+@pytest.mark.slow
 def test_the_common_reasoning_parsers_compose(pairs, reasoning):
     assert {tool for tool in TOOL if isinstance(pairs[reasoning, tool], str)} == {*MESSAGE_FORMATS, "hf"}
     for tool in TOOL.keys() - MESSAGE_FORMATS - {"hf"}:
@@ -85,6 +87,7 @@ def test_the_common_reasoning_parsers_compose(pairs, reasoning):
         assert (message.reasoning, message.content) == ("R", "Plain text."), tool
 
 
+@pytest.mark.slow
 def test_pairs_that_build_parse_plain_text(pairs):
     """Compiling the patterns of every pair is slow, so each reasoning family meets a seeded sample."""
     sample = random.Random(0).sample
@@ -104,14 +107,19 @@ def words_of_logic(source):
             yield from (value for _, value in ast.iter_fields(node) if isinstance(value, str))
 
 
-def knowledge_of_models(source):
+@functools.cache
+def markers_and_stems_of_names():
     formats = [format_of(registry.built_in(family), {}) for family in built_in_files()]
     texts = {n.text.strip() for s in formats for expr in s.expressions() for n in descend(expr) if isinstance(n, Text)}
     markers = {text for text in texts if re.search(r"[<\[◁][/|｜]?\w{2}|\w\|?>", text)}
     # These name a protocol, a server's feature or an everyday thing as well.
     stems = {re.match("[a-z]*", name)[0] for name, _, family in ROWS if family != "hf"} - {"openai", "step", "seed"}
-    stems = {stem for stem in stems if len(stem) > 2} - {"dots", "beam", "pythonic", "nano"}
-    for word in words_of_logic(source):
+    return markers, {stem for stem in stems if len(stem) > 2} - {"dots", "beam", "pythonic", "nano"}
+
+
+def knowledge_of_models(source):
+    markers, stems = markers_and_stems_of_names()
+    for word in set(words_of_logic(source)):
         yield from (marker for marker in markers if marker in word)
         lowered = re.sub("(?<=[a-z])(?=[A-Z])", "_", word).lower()
         without_engines = re.sub("llama[._-](cpp|server)", "", lowered)

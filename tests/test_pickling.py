@@ -36,6 +36,7 @@ def test_use_does_not_change_a_factorys_pickle():
     assert pickle.dumps(make) == before
 
 
+@pytest.mark.slow
 def test_a_spawned_process_needs_no_grammar_file(tmp_path):
     base, own = tmp_path / "base.grammar", tmp_path / "own.grammar"
     base.write_text(PLAN)

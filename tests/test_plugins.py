@@ -88,6 +88,7 @@ def test_a_hand_written_plugin_loads_by_path_and_composes_with_hermes(outside):
         Parser("final_answer")
 
 
+@pytest.mark.slow
 def test_the_command_line_takes_plugins(outside, write):
     flags = ["--reasoning-parser-plugin", outside, "--tool-parser-plugin", write("mine.grammar", "use hermes")]
     parse = ["-m", "reasoning_parsers", "parse", "--reasoning-parser", "final_answer", "--tool-call-parser", "mine"]

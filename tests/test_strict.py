@@ -337,6 +337,7 @@ def test_every_family_is_content_with_what_it_renders_and_keeps_its_fields(gramm
 
 
 @pytest.mark.parametrize("grammar", ["qwen3_5", "gemma4", "gpt-oss", "minimax_m3", "lfm2", "mistral", OWN], ids=str)
+@pytest.mark.slow
 def test_damaged_output_keeps_its_fields_whole_and_streamed(grammar):
     @settings(max_examples=settings().max_examples // 4)
     @given(testing.damaged(grammar), st.sampled_from(["trim", "keep"]))

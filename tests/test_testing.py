@@ -163,6 +163,7 @@ def problems(output):
         (testing.damaged, lambda output: "invalid_arguments" in problems(output)),
     ],
 )
+@pytest.mark.slow
 def test_strategies_reach_the_awkward_cases(strategy, reached):
     assert reached(find(strategy("qwen3"), reached, settings=settings(max_examples=2000, phases=[Phase.generate])))
 

@@ -48,6 +48,7 @@ def page_tests(folder, my_parser):
     return {name: value for name, value in names.items() if name.startswith("test_")}
 
 
+@pytest.mark.slow
 def test_every_example_passes(tmp_path):
     tests = page_tests(tmp_path, Finishing)
     assert tests.keys() >= {"test_promises", "test_slips", "test_my_parser"}

@@ -32,6 +32,7 @@ def streamed(key, kwargs, text, size):
 
 @pytest.mark.parametrize(("key", "kwargs"), KEYS)
 @given(text=st.lists(st.sampled_from(PIECES), max_size=8).map("".join), size=st.integers(1, 12))
+@pytest.mark.slow
 def test_streaming_and_finishing_equals_parse(key, kwargs, text, size):
     assert streamed(key, kwargs, text, size) == whole(key, kwargs, text)
 

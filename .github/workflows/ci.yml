@@ -35,7 +35,6 @@ jobs:
         with:
           python-version: ${{ matrix.python }}
           check-latest: true
-          cache: pip
       # The session `llama` installs llama.cpp from conda-forge with micromamba.
       - if: contains(matrix.sessions, 'llama')
         uses: mamba-org/setup-micromamba@v2

@@ -28,11 +28,11 @@ def read_cases(path: Path) -> list[Case]:
 
 
 def load_cases(stem: str = "*") -> list[Case]:
-    """The cases of one file in cases/, or of all."""
+    """The cases of one file in cases/, or of all. Those of one format come together, so that it is compiled once."""
     cases = [case for path in sorted(CASES.glob(f"{stem}.jsonl")) for case in read_cases(path)]
     if not cases:
         raise FileNotFoundError(f"no cases in {CASES / stem}.jsonl")
-    return cases
+    return sorted(cases, key=lambda case: (case["tool_parser"] or "", case["reasoning_parser"] or ""))
 
 
 def new_parser(case: Case) -> Any:

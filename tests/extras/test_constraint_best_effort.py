@@ -157,6 +157,7 @@ def test_a_string_with_limits_cannot_hold_its_closer(field, backend):
     ("family", "backend", "best_effort"),
     [("hermes", "guidance", True), ("hermes", "xgrammar", True), ("qwen3_coder", "xgrammar", False)],
 )
+@pytest.mark.no_cover
 def test_a_thousand_tools(family, backend, best_effort):
     schemas = {f"tool_{n}": object_of({f"key_{n}": TEXT, "limit": INT}, [f"key_{n}"]) for n in range(1_000)}
     rig = Rig(family, backend, True, tools_of(schemas), best_effort=best_effort)

@@ -156,7 +156,7 @@ class Rig:
 
 @pytest.mark.parametrize("added", [True, False], ids=["added", "ordinary"])
 @pytest.mark.parametrize("backend", BACKENDS)
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", FAMILIES, scope="class")  # one after another, so that each is compiled once
 class TestEveryFamily:
     def test_required(self, family, backend, added):
         rig = Rig(family, backend, added)

@@ -45,6 +45,7 @@ MENTION = f"<think>\nUse <tool_call> tags.\n</think>\n\nOne.\n{call('Oslo')}"
 # The two parser classes
 
 
+@pytest.mark.no_cover
 def test_conformance_cases_whole_and_streamed():
     cases, failed, run = load_cases(), {}, 0
     for case in (case for case in cases if case["id"] not in EXCLUDED):

@@ -37,6 +37,7 @@ def essence(result):
     return result.reasoning.strip(), result.content.strip(), [(c.name, runnable(c.arguments)) for c in result.calls]
 
 
+@pytest.mark.no_cover
 def test_conformance_cases_whole_and_streamed():
     # A case with no ids gets a tokenizer with no markers: another model's would rightly change their meaning.
     plain = get_cached_tokenizer(AutoTokenizer.from_pretrained("gpt2"))
