@@ -72,6 +72,11 @@ def test_they_agree_on_long_values(name):
         assert_paths_agree(Parser(name, tools=TOOLS), in_pieces(rendered(name, arguments), size))
 
 
+def test_they_agree_on_a_value_that_proves_invalid_at_its_end():
+    pieces = ['[TOOL_CALLS][{"name": "f", "arguments": {"a": -k, "c": [[1]],', ' "b": 1}', ', "id": "abcdefghi"}]']
+    assert_paths_agree(Parser("mistral", tools=TOOLS), pieces)
+
+
 @pytest.mark.parametrize("name", ["qwen3", "qwen3_5", "gemma4", "openai_gptoss", "kimi_k2"])
 def test_token_ids_change_no_delta(name):
     text = rendered(name, {"code": "a = b, 字", "rows": [1, 2]}, reasoning="One, 字 two.\n\nThree.")

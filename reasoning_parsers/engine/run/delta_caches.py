@@ -220,11 +220,12 @@ class ValueText(DeltaCache):
 
 @dataclass(slots=True)
 class KnownEnd:
-    """The `text` that ends a value, and its JSON. The `rest` follows it."""
+    """The `text` that ends a value, and its JSON. The `rest` follows it, and `cache` has the reader's last mode."""
 
     text: str
     json_text: str
     rest: str
+    cache: ValueText
 
 
 class ValueEnds(DeltaCache):
@@ -242,6 +243,7 @@ class ValueEnds(DeltaCache):
         if find_mark(text) or self.caches.ending.may_begin_in(text) or not reader.is_plain(text):
             return None
         stop = reader.read(text, final=False)
-        if not reader.done or reader.mends or not reader.valid:
+        if not reader.done or reader.mends or reader.mode is None:
             return None
-        return KnownEnd(text[:stop], "".join(reader.out), text[stop:])
+        last = self.caches[ValueText, self.transitions, value.kind, reader.mode, ""]
+        return KnownEnd(text[:stop], "".join(reader.out), text[stop:], last)

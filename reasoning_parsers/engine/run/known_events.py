@@ -144,12 +144,12 @@ class EventPaths(FastPaths):
         return delta
 
     def _end_value(self, end: KnownEnd) -> str:
-        """Returns what follows the value. Its reader is done, so only the buffer is brought up to date."""
-        buffer, reader = self._buffer, self._call_reader
+        """Returns what follows the value."""
         self._call.fresh.append(end.json_text)
-        buffer.skip("".join(self.uncommitted) + end.text)
-        self.uncommitted.clear()
-        buffer.base, buffer.index = buffer.length, 0
-        reader.end_value()
+        self.uncommitted.append(end.text)
+        self._cache = end.cache
+        self.commit()
+        self._buffer.base, self._buffer.index = self._buffer.length, 0
+        self._call_reader.end_value()
         self.choose()
         return end.rest
