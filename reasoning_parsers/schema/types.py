@@ -131,7 +131,9 @@ class Schema:
     def types(self) -> Types:
         """The types that a value here may have. It is never empty."""
         node = self._node
-        if isinstance(node, dict) and _BEYOND_TYPE.isdisjoint(node):
+        if not isinstance(node, dict):
+            return ANY
+        if _BEYOND_TYPE.isdisjoint(node):
             return named_types(node.get("type"))
         return TypeReader(self._root).types(node)
 
@@ -161,7 +163,7 @@ class Schema:
         """Whether the `default` here is null. With none of its own, the schemas that it is made of must agree."""
         if isinstance(self._node, dict) and "default" in self._node:
             return self._node["default"] is None
-        if isinstance(self._node, dict) and _REFERRING.isdisjoint(self._node):
+        if not isinstance(self._node, dict) or _REFERRING.isdisjoint(self._node):
             return False
         defaults = [part["default"] for part in self._parts() if "default" in part]
         return bool(defaults) and all(default is None for default in defaults)
@@ -201,11 +203,16 @@ class Schema:
     def _declarations(self, key: str) -> list[Any]:
         return [properties[key] for properties in self._property_tables() if key in properties]
 
-    def _property_tables(self) -> Iterator[dict[str, Any]]:
-        return (part["properties"] for part in self._parts() if isinstance(part.get("properties"), dict))
+    def _property_tables(self) -> list[dict[str, Any]]:
+        return [part["properties"] for part in self._parts() if isinstance(part.get("properties"), dict)]
 
-    def _parts(self, combinators: tuple[str, ...] = COMBINATORS) -> Iterator[JsonSchema]:
+    def _parts(self, combinators: tuple[str, ...] = COMBINATORS) -> Iterable[JsonSchema]:
         """This node, and every node that it refers to or combines."""
+        if not isinstance(self._node, dict):
+            return ()
+        return (self._node,) if _REFERRING.isdisjoint(self._node) else self._walk(combinators)
+
+    def _walk(self, combinators: tuple[str, ...]) -> Iterator[JsonSchema]:
         todo, seen = [self._node], set()
         while todo:
             node = todo.pop()
@@ -213,10 +220,9 @@ class Schema:
                 continue
             seen.add(id(node))
             yield node
-            if not _REFERRING.isdisjoint(node):
-                todo.append(_referent(node, self._root))
-                for keyword in combinators:
-                    todo += _listed(node, keyword)
+            todo.append(_referent(node, self._root))
+            for keyword in combinators:
+                todo += _listed(node, keyword)
 
 
 UNKNOWN = Schema(None, None)

@@ -173,14 +173,14 @@ class FastPaths:
 
     def _ask_call(self, json_text: str) -> Delta:
         """The call decides what of this JSON can be handed out."""
-        call = self._call
-        call.fresh.append(json_text)
-        arguments = call.take()
-        self._follow_call(call)
-        delta = empty_delta()
-        if arguments:
-            delta.tool_calls = (ToolCallDelta(call.index, arguments),)
+        self._call.fresh.append(json_text)
+        delta = self._call_delta()
+        self._follow_call(self._call)
         return delta
+
+    def _call_delta(self) -> Delta:
+        arguments = self._call.take()
+        return Delta("", "", (ToolCallDelta(self._call.index, arguments),) if arguments else ())
 
 
 def slow(paths: FastPaths, text: str) -> None:

@@ -51,7 +51,7 @@ class EventPaths(FastPaths):
                 self.deferred += text
                 return self.delta()
             if known is NO_MARKUP:
-                return self._begin_text(text)
+                return self._read_as_text(text)
             if not (known and self._take(known)):
                 break
             text = known.rest
@@ -87,17 +87,28 @@ class EventPaths(FastPaths):
             self._text_reader.switch(transition)
         return True
 
+    def _read_as_text(self, text: str) -> Delta | str:
+        """For a delta that shows that no transition begins with what is deferred."""
+        reader = self._call_reader
+        if self._buffer.withheld or (reader.state and not reader.value):
+            return text
+        if reader.state is None and self._fields.at_edge:
+            return self._begin_text(text)
+        if not self.deferred:
+            return text
+        unread, self.deferred = self.deferred + text, ""
+        self.choose()
+        delta = self.path(self, unread)
+        return unread if delta is None else delta
+
     def _begin_text(self, text: str) -> Delta | str:
         """For the first visible text after a marker."""
-        buffer, fields = self._buffer, self._fields
-        if self._call_reader.state or buffer.withheld or not fields.at_edge:
-            return text
-        unread = self.deferred + text
+        fields, unread = self._fields, self.deferred + text
         if not self._caches[PlainText, fields.state.running, fields.open.trims].is_plain(unread):
             return text
         self.deferred, fields.at_edge = "", False
-        fields.open.write(unread, buffer.length)
-        buffer.skip(unread)
+        fields.open.write(unread, self._buffer.length)
+        self._buffer.skip(unread)
         delta = self.delta()
         self.choose()
         return delta
@@ -137,9 +148,9 @@ class EventPaths(FastPaths):
             self._buffer.base, self._buffer.index, self.deferred = self._buffer.length, 0, ""
             reader.end_value()
             return unread[stop:]
-        delta = self._ask_call("") if value.out else empty_delta()
+        delta = self._call_delta() if value.out else empty_delta()
         self.deferred, self.path = unread[stop:], literal
-        if value.mode is not None and not self.deferred:
+        if not self.deferred and value.mode is not None:
             self.choose()
         return delta
 

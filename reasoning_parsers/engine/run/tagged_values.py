@@ -148,7 +148,6 @@ class ElementTags:
 
     def take(self, transition: ElementTransition, key: str, *, begins_line: bool) -> bool:
         """False where the tag is text."""
-        self._count_example_calls()
         is_taken = self._take_opener(key) if transition.opens else self._take_closer(transition, key)
         if is_taken:
             self._clear_text()
@@ -170,8 +169,7 @@ class ElementTags:
     def end_without_closer(self, window: Window, state: CallState) -> Found | None:
         """The call's closer, if it stands here in an argument that lacks its own. That is then supplied."""
         after = state.after
-        self._count_example_calls()
-        if not (self._is_in_plain_argument and isinstance(after, CallState)):
+        if not (self._is_in_plain_argument() and isinstance(after, CallState)):
             return None
         passage = self._lookahead.follow(window, after.transitions, window.start)
         if not (passage and self._lookahead.ends_call(window, passage)):
@@ -195,8 +193,8 @@ class ElementTags:
             if pair.opener:
                 self._open_calls += len(list(pair.opener.find_all(text))) - len(list(pair.closer.find_all(text)))
 
-    @property
     def _is_in_plain_argument(self) -> bool:
+        self._count_example_calls()
         is_in_example = self._unclosed or self._open_calls > 0
         return len(self.reader.stack) == 1 and self.reader.stack[0].is_scalar and not is_in_example
 
@@ -207,7 +205,7 @@ class ElementTags:
             self.may_mend_closer = False  # a closer that is repeated too would show both to be data
             return True
         is_new_parameter = key not in arguments.keys and arguments.schema.declares(key)
-        if is_new_parameter and self._is_in_plain_argument:
+        if is_new_parameter and self._is_in_plain_argument():
             self._supply_closer()
             self.open_argument(key)
             return True

@@ -7,6 +7,7 @@ One reader serves all the arguments of a call. Its caller finds the tags, and gi
 
 from __future__ import annotations
 
+import sys
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -52,6 +53,10 @@ class ElementReader(ValueReader):
     @mode.setter
     def mode(self, mode: Any) -> None:
         self.streaming = True
+
+    @property
+    def silent_length(self) -> int:
+        return sys.maxsize  # only a tag makes it write
 
     def open(self, key: str) -> bool:
         """False where the tag is only text of a string."""

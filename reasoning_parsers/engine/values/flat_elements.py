@@ -43,6 +43,10 @@ class FlatElementReader(ElementReader):
     def mode(self, mode: Any) -> None:
         self._value.mode = mode
 
+    @property
+    def silent_length(self) -> int:
+        return self._value.silent_length
+
     def open(self, key: str) -> bool:
         if self.stack:
             return False

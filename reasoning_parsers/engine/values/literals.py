@@ -27,6 +27,7 @@ from .json_text import escaped, find_quote, quoted, unescaped
 from .reader import CLOSING_BRACKETS, Mode, ValueReader, is_begun, partial_pattern
 
 _SPACE = re.compile(r"\s*")
+_ESCAPE = re.compile(r"\\[\s\S]")
 _WORD = re.compile(rf"[\w.+-]{{1,{limits.NUMBER_LENGTH}}}")
 _BARE_KEY = re.compile(rf"[^:,(){{}}\[\]<\n{MARKS}]{{1,{limits.WORD_LENGTH}}}")
 _OPENING_QUOTE = re.compile(r"""([rRuU]?)('''|\"\"\"|'|")""")
@@ -127,7 +128,10 @@ class LiteralReader(ValueReader):
         return "".join(bracket.closers[0] for bracket in self._stack)
 
     def is_plain(self, text: str) -> bool:
-        return self._quote[0] not in text
+        """Not where the string may end, since the mode does not say what it stands in."""
+        if self._quote == self._token_quote:
+            return find_quote(text, 0, len(text), self._quote, final=False) == len(text)
+        return self._quote[0] not in _ESCAPE.sub("", text)
 
     def step(self, text: str, position: int, end: int, *, final: bool) -> int:
         if self._quote:
