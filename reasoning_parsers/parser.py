@@ -119,7 +119,7 @@ class Parser:
         None is no text, as in OpenAI's chunks.
         """
         # This runs for every token, and one more call would add a third to its cost. So it holds the fast path for a
-        # plain token, and `Stream.feed` written out.
+        # plain token itself.
         fast, texts = self._fast, self._texts
         if texts is None:
             token: Any = text

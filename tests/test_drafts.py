@@ -238,3 +238,9 @@ def test_is_reasoning_end_knows_a_draft_and_the_live_gate_follows_the_grammar(ki
 def test_a_quoted_closer_does_not_end_a_draft_that_was_left_unfinished(span):
     reasoning = f'Try <tool_call>{{"name": "run", "arguments": {{"cmd": ? and {span} ends it.'
     assert read(parser_of("qwen3"), f"<think>{reasoning}</think>Hi") == (reasoning, "Hi", [], [QUOTED])
+
+
+def test_an_unfinished_draft_ends_at_a_closer_that_the_next_call_follows_directly():
+    draft = 'x[TOOL_CALLS]run[ARGS]{"cmd":,}'
+    text = f'[THINK]{draft}[/THINK][TOOL_CALLS]run[ARGS]{{"cmd": "ls"}}'
+    assert read(parser_of("mistral"), text) == (draft, "", ["ls"], [QUOTED])

@@ -1,5 +1,6 @@
 """The fast paths hold no rule of their own, so each delta is the one that the slow path gives."""
 
+import copy
 import json
 import re
 
@@ -7,7 +8,7 @@ import pytest
 from conformance.runner import load_cases, new_parser
 from hypothesis import strategies as st
 from test_properties import WHITESPACE, check, every_grammar
-from toy_tokenizers import byte_level, detokenize, encode, with_markers
+from toy_tokenizers import byte_level, detokenize, encode, streamed, with_markers
 
 from reasoning_parsers import Parser, testing
 from reasoning_parsers.engine.run.stream import Stream
@@ -72,6 +73,27 @@ def test_they_agree_on_long_values(name):
         assert_paths_agree(Parser(name, tools=TOOLS), in_pieces(rendered(name, arguments), size))
 
 
+@pytest.mark.parametrize(
+    ("name", "prompt", "pieces"),
+    [
+        ("hermes", "<|im_start|>assistant\nThe answer", [" is", " 42"]),
+        ("hermes", '<|im_start|>assistant\n<tool_call>\n{"name": "f", "', ["arg", 'uments": {}}']),
+        ("minimax_m2_append_think", "]~b]ai\n<think>\n", ["Let", " me"]),
+        ("inkling", None, ["a b.", "g<|content_invoke_tool_json|>", "x"]),
+    ],
+)
+@pytest.mark.parametrize("whitespace", WHITESPACE)
+def test_they_agree_after_a_prompt_and_before_a_label(name, prompt, pieces, whitespace):
+    assert_paths_agree(Parser(name, tools=TOOLS, prompt=prompt, whitespace=whitespace), pieces)
+
+
+def test_a_skipped_token_at_the_end_takes_nothing_from_prefilled_content():
+    tokenizer = byte_level(["<tool_call>", "</tool_call>"])
+    parser = Parser("hermes", tokenizer, prompt="<|im_start|>assistant\nThe answer")
+    deltas = detokenize(tokenizer, encode(tokenizer, " is 42</tool_call>"), skip_special=True)
+    assert streamed(parser, deltas).content == " is 42"
+
+
 def test_they_agree_on_a_value_that_proves_invalid_at_its_end():
     pieces = ['[TOOL_CALLS][{"name": "f", "arguments": {"a": -k, "c": [[1]],', ' "b": 1}', ', "id": "abcdefghi"}]']
     assert_paths_agree(Parser("mistral", tools=TOOLS), pieces)
@@ -113,6 +135,9 @@ def test_a_fast_path_takes_no_bytes_and_nothing_after_the_end(begun):
         parser.parse_delta(piece)
     with pytest.raises(TypeError, match="decode it first"):
         parser.parse_delta(b" far")
+    with pytest.raises(TypeError, match="must be a str"):
+        parser.parse_delta(0)
     parser.finish()
-    with pytest.raises(RuntimeError, match="after finish"):
-        parser.parse_delta(" far")
+    for finished in (parser, copy.deepcopy(parser)):
+        with pytest.raises(RuntimeError, match="after finish"):
+            finished.parse_delta(" far")

@@ -396,3 +396,11 @@ def test_a_long_turn_of_an_ambiguous_grammar_is_judged():
     """A matcher that backtracks would try both readings of each call before it gave up."""
     grammar = Grammar('calls = "<all>" (call | call+)  "</all>"\ncall = "<c>" ("go" | WORD) "<n>" NAME ARGS "</c>"')
     assert codes(Parser(grammar, strict=True).parse("<all>" + "<c>go<n>f{}</c>" * 500)) == ["off_format"]
+
+
+def test_a_copy_of_a_stream_that_starts_in_reasoning_is_judged_too():
+    parser = Parser("deepseek_r1", strict=True)
+    parser.parse_delta("a")
+    copied = copy.deepcopy(parser)
+    list(copied.stream(["</think>b"]))
+    assert copied.message == parser.parse("a</think>b")

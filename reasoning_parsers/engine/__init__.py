@@ -51,8 +51,8 @@ Fast paths
 
 All of the above is the slow path, which can read any delta. Most deltas never reach it, since the same few tokens
 come again and again. What the readers made of a delta in a state is remembered (run/delta_caches.py), and used for
-plain text and values (run/fast_paths.py) and for regular markup (run/known_events.py). These hold no rule: whatever
-depends on the request or on the text before goes to the slow path, and a new rule belongs there.
+plain text and values (run/fast_paths.py) and for regular markup (run/known_events.py). A transition that the
+request or the text before it could refuse, or read differently, takes the slow path. A new rule belongs there.
 
 One call, delta by delta
 ------------------------

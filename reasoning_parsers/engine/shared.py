@@ -8,7 +8,7 @@ _Self = TypeVar("_Self")
 
 
 class Shared:
-    """Something compiled, which only ever fills caches. A deep copy of a parser refers to the same one."""
+    """Something that never changes, or only fills caches. A deep copy of a parser refers to the same one."""
 
     __slots__ = ()
 

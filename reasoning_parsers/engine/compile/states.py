@@ -195,7 +195,8 @@ class Transitions(Shared):
                 if group in names:
                     self.by_group.setdefault(names[group], transition.with_groups(names))
         self.literals = {text for route in routes if route.first for text in first_literals(route.first.expr)}
-        firsts = one_of(text[0] for text in self.literals)
+        self.initials = frozenset(text[0] for text in self.literals)
+        firsts = one_of(self.initials)
         self.first_character = f"[{firsts}]" if firsts else "(?!)"  # as a pattern
         characters = sum(len(route.spelling.live) for route in routes)
         COMPILED.spent += _CHARACTER_BYTES * characters + _TRANSITION_BYTES * len(self.by_group)

@@ -52,7 +52,7 @@ class CallBuilder:
 
     __slots__ = (
         "_unmark", "complete", "ends_at", "fault", "fresh", "held", "holds_markup", "id", "index", "is_doubtful",
-        "is_pseudo", "is_settled", "members", "mends", "name", "sent", "taken",
+        "is_pseudo", "is_settled", "members", "mends", "name", "named_at", "sent", "taken",
     )  # fmt: skip
 
     def __init__(self, unmark: Unmark) -> None:
@@ -63,6 +63,7 @@ class CallBuilder:
         self.fresh: list[str] = []
         self.fault: problems.ProblemKind | None = None  # the first thing that has made it incomplete
         self.complete = self.is_settled = False
+        self.named_at = 0  # the position of the markup that completes its name
         self.ends_at = 0  # the position after its arguments
         self.index: int | None = None  # once a delta has announced it
         self.is_doubtful = False  # it has no opener, or its tool was not offered
@@ -178,7 +179,7 @@ class Calls:
 
     def add(self, call: CallBuilder) -> None:
         """Counts a call whose name is whole."""
-        self.last = call
+        self.last, call.named_at = call, self._buffer.position
         if call.name in self._pseudo_tools:
             call.is_pseudo = True
             return

@@ -1,16 +1,17 @@
 """The fast paths: a delta in which no event can happen costs one look-up in a cache of its state (delta_caches.py).
 
-A path returns None for any other delta, which then takes the slow path. Before that, `commit` tells the buffer, the
-field and the value reader what has happened meanwhile. A path withholds text only by leaving it `deferred`. That
-cannot change a result, since it only moves a cut between deltas.
+A path returns None for any other delta, which goes on to known_events.py, and from there to the slow path. Before that,
+`commit` tells the buffer, the field and the value reader what has happened meanwhile. A path withholds text only by
+leaving it `deferred`. That cannot change a result, since it only moves a cut between deltas.
 
-    plain_tokens   a token that a field takes whole. It is the commonest, so `Parser.parse_delta` holds this path.
-    _text          any other reasoning or content
-    markup         the start of a transition
-    _value         a value whose reader has a mode, so that its JSON can be looked up
-    _open_value    a tagged value whose type is still open, so that nothing is handed out
-
-A delta in which an event does happen may have been met before, too. That is for known_events.py.
+    plain_tokens            a token that a field takes whole. It is the commonest, so `Parser.parse_delta` holds it.
+    _text                   any other reasoning or content
+    _after_withheld_text    the same, while the field withholds whitespace or a stray closer
+    markup                  the start of a transition
+    _value                  a value whose reader has a mode, so that its JSON can be looked up
+    _after_withheld_brace   the same, while the call withholds a brace that may be its last
+    _open_value             a tagged value or an element whose type is still open, so that nothing is handed out
+    literal, slow           none: these two refuse every delta
 """
 
 from __future__ import annotations
@@ -21,6 +22,7 @@ from typing import Any
 
 from ...message import Delta, ToolCallDelta
 from ..compile.states import BETWEEN, CLOSING, Transitions
+from ..shared import Shared
 from ..values.literals import LiteralReader
 from .buffer import Buffer
 from .call_reader import CallReader
@@ -84,11 +86,8 @@ class FastPaths:
         if self.uncommitted:
             self.commit()
         deferred, self.deferred = self.deferred, ""
-        return deferred
-
-    def turn_off(self) -> None:
-        """Sends the next delta down the slow path."""
         self.path, self.plain_tokens = slow, None
+        return deferred
 
     def commit(self) -> None:
         """Brings the slow path's state up to date. What is deferred stays so."""
@@ -163,9 +162,9 @@ class FastPaths:
 
     def _try_markup(self, text: str) -> Delta | None:
         """A delta that is not plain may be the start of a transition."""
-        if not text or text[0].isspace():
-            return None
         transitions = self._cache.transitions
+        if text[:1] not in transitions.initials or text[0].isspace():
+            return None
         self.commit()
         self.plain_tokens = None
         self._wait_for(transitions)
@@ -187,9 +186,14 @@ def slow(paths: FastPaths, text: str) -> None:
     """The path of a state that has no fast one."""
 
 
-# For a parser whose stream is not open.
-NO_STREAM: FastPaths = object.__new__(FastPaths)
-NO_STREAM.plain_tokens = None
+class _NoStream(FastPaths, Shared):
+    """For a parser whose stream is not open."""
+
+    def __init__(self) -> None:
+        self.plain_tokens = None
+
+
+NO_STREAM: FastPaths = _NoStream()
 
 
 def literal(paths: FastPaths, text: str) -> None:

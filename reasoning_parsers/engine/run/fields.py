@@ -203,6 +203,11 @@ class Fields:
         """Whether neither reasoning nor content has come yet."""
         return not (self.reasoning_is_over or self.content.visible)
 
+    @property
+    def space_is_markup(self) -> bool:
+        """Whether whitespace before the next transition belongs to no field."""
+        return self.at_edge and self.state.between_markers
+
     def edge_transitions(self) -> Transitions:
         if self.content.visible:
             return self.state.transitions[_CONTENT]

@@ -32,11 +32,11 @@ class EventPaths(FastPaths):
         buffer: Buffer,
         fields: Fields,
         calls: Calls,
-        calls_reader: CallReader,
-        texts: QuotingReader,
+        call_reader: CallReader,
+        text_reader: QuotingReader,
     ) -> None:
-        super().__init__(caches, buffer, fields, calls, calls_reader)
-        self._text_reader = texts
+        super().__init__(caches, buffer, fields, calls, call_reader)
+        self._text_reader = text_reader
 
     def take_events(self, text: str) -> Delta | str:
         """For a delta that `path` has refused. Returns its `Delta`, or the text that is left for the slow path."""
@@ -74,7 +74,7 @@ class EventPaths(FastPaths):
                 return False
             if self._text_reader.may_be_quoted(transition, known.space or buffer.context):
                 return False
-            if known.space and not (fields.at_edge and fields.state.between_markers):
+            if known.space and not fields.space_is_markup:
                 fields.open.write(known.space, start)
                 buffer.base, text = start + len(known.space), known.markup
         elif reader.value and not (reader.value.ends_at_markup and known.begins_with_marker and not known.space):

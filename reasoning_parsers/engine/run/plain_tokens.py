@@ -11,16 +11,18 @@ from collections.abc import Callable
 from typing import Any
 
 from ..budget import LEARNED, Cache
+from .fields import split_certain
 
 TokenText = Callable[[int], str]
 
 _LONGEST = 80
 _ENTRY_BYTES = 160  # a place in the dict, an id and a string, without its characters
 _CACHE_BYTES = 2000
+_NOT_PLAIN = object()
 
 
-class PlainTokens(Cache[Any, str | bool]):
-    """Gives the text of a plain token, and False for any other.
+class PlainTokens(Cache[Any, object]):
+    """Gives the text of a plain token, and for any other something that equals no text.
 
     With `token_text`, a token is its id, so one look-up also shows that a delta's text is its token's own. Without, it
     is its text. `first_character` matches where markup may begin.
@@ -33,17 +35,17 @@ class PlainTokens(Cache[Any, str | bool]):
         self._find_first_character = first_character.search
         self._token_text = token_text
 
-    def __missing__(self, token: Any) -> str | bool:
+    def __missing__(self, token: Any) -> object:
         if self._token_text is None:
             text = token
         elif type(token) is int:
             text = self._token_text(token)
         else:  # such as the item of a tensor, which does not hash as its number
-            return False
+            return _NOT_PLAIN
         if not isinstance(text, str) or len(text) > _LONGEST:
-            return False
-        is_plain = text and not text[-1].isspace() and not self._find_first_character(text)
-        return self.store(token, text if is_plain else False, _ENTRY_BYTES + 4 * len(text))
+            return _NOT_PLAIN
+        is_plain = text and not split_certain(text)[1] and not self._find_first_character(text)
+        return self.store(token, text if is_plain else _NOT_PLAIN, _ENTRY_BYTES + 4 * len(text))
 
 
 class PlainTokenCaches(Cache[re.Pattern[str], PlainTokens]):

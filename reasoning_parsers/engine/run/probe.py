@@ -47,7 +47,7 @@ class CallProbe(TextReader):
     With `allows_closer`, the marker that closes the field may follow the calls.
     """
 
-    __slots__ = ("_allows_closer", "_mention_end", "_starts", "closer_at", "start", "stopped")
+    __slots__ = ("_allows_closer", "_mention_end", "closer_at", "start", "stopped")
     buffer: _ProbeBuffer
 
     def __init__(
@@ -63,7 +63,6 @@ class CallProbe(TextReader):
         calls = Calls(machine, tools, buffer, ignored)
         super().__init__(machine, buffer, scratch, calls, ignored, CallReader(machine, buffer, scratch, calls, ignored))
         self._allows_closer = allows_closer
-        self._starts: list[int] = []
         self._mention_end: int | None = None  # of a call's header that prose follows
         self.closer_at: int | None = None
         self.stopped = False  # something has followed the calls
@@ -85,9 +84,7 @@ class CallProbe(TextReader):
 
     def _step(self) -> bool:
         buffer, call_reader, calls = self.buffer, self._call_reader, self._calls
-        position = buffer.position
         went_on = call_reader.read() if call_reader.state else self.read()
-        self._starts += [position] * (len(calls.all) - len(self._starts))
         state, call = call_reader.state, calls.open
         has_only_header = state and state.reading is Reading.INVALID and call and not call.fresh
         if has_only_header and _is_prose(buffer.text, buffer.index):
@@ -131,5 +128,6 @@ class CallProbe(TextReader):
         return max(self.end, self.buffer.farthest)
 
     def calls(self) -> list[ProbedCall]:
-        ends = [*self._starts[1:], self.end]
-        return list(map(ProbedCall, self._starts, ends, (call.complete for call in self._calls.all)))
+        calls = self._calls.all
+        ends = [*(call.named_at for call in calls[1:]), self.end]
+        return [ProbedCall(call.named_at, end, call.complete) for call, end in zip(calls, ends, strict=False)]

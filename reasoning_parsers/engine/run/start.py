@@ -11,13 +11,14 @@ from ...grammar.format import Block, Format
 from ..compile.end_tokens import visible_end
 from ..compile.machine import Machine
 from ..compile.reasoning import default_thought
+from ..shared import Shared
 from .stream import Stream
 
 _MARKER_WINDOW = 1024  # of the prompt's end, in which its last reasoning marker is looked for
 
 
 @dataclass(frozen=True)
-class TurnStart:
+class TurnStart(Shared):
     """Where the prompt, the request's switch and the family's default leave a turn, before the model writes."""
 
     format: Format  # as the stream reads it

@@ -44,13 +44,9 @@ class Stream:
         self.fast = EventPaths(DeltaCaches.of(machine), buffer, fields, calls, self.call_reader, self._text_reader)
 
     def prepare(self) -> None:
-        """For a stream that will be fed deltas: lets the first take a fast path."""
-        self.fast.choose()
-
-    def feed(self, text: str) -> Delta:
-        """Reads a delta, by a fast path if there is one for it."""
-        delta = self.fast.path(self.fast, text)
-        return self.read_events(text) if delta is None else delta
+        """For a stream that will be fed deltas: lets the first take a fast path, unless it has more to hand out."""
+        if not (self.fields.reasoning.fresh or self.fields.content.fresh or self.calls.all):
+            self.fast.choose()
 
     def read_events(self, text: str) -> Delta:
         """Reads a delta in which something may happen: what is known of it first, and the rest by the slow path."""
@@ -60,18 +56,13 @@ class Stream:
     def step(self, text: str) -> Delta:
         """Reads a delta by the slow path."""
         fast, ending, buffer = self.fast, self._ending, self.buffer
-        if fast.uncommitted:
-            fast.commit()
-        text = fast.deferred + text
-        fast.deferred, fast.plain_tokens = "", None
+        text = fast.hand_over() + text
         if ending.holding or ending.may_begin_in(text):
             text = ending.feed(text)
         if text and buffer.load(text):
             self._read()
         delta = fast.delta()
-        if ending.holding:
-            fast.turn_off()
-        else:
+        if not ending.holding:
             fast.choose()
         return delta
 
@@ -103,7 +94,6 @@ class Stream:
         """Reads the last of the output."""
         buffer, fields = self.buffer, self.fields
         text, end_tokens = self._ending.finish(self.fast.hand_over() + text)
-        self.fast.turn_off()
         self.ended = bool(end_tokens)
         # An end token can also be the marker that closes a call, or reasoning.
         may_close = end_tokens and (text or self._text_reader.may_be_in_call)

@@ -53,7 +53,7 @@ class TextReader(MarkupReader):
 
     def _read_edge(self) -> bool:
         buffer, fields = self.buffer, self._fields
-        space_is_markup = fields.state.between_markers
+        space_is_markup = fields.space_is_markup
         visible: int = skip_space(buffer.text, buffer.index).end()
         if visible == buffer.end:
             if not space_is_markup:

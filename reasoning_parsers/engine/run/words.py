@@ -30,7 +30,10 @@ def decode_word(machine: Machine, hole: str, text: str, *, in_json: bool = False
 def read_words(
     machine: Machine, tools: Mapping[str, Any] | None, transition: CallTransition, found: Any, *, named: bool
 ) -> Words:
-    """`named` says whether the call had its name before this transition."""
+    """`named` says whether the call had its name before this transition.
+
+    Where the words can depend on the `tools`, `plain_words` must say so, or one request's words would serve all.
+    """
     words = {}
     for hole, group in transition.groups.items():
         word = found[group]

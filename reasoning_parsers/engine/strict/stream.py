@@ -71,7 +71,7 @@ class StrictStream(Stream):
     def step(self, text: str) -> Delta:
         self._output.append(text)
         delta = super().step(text)
-        self.fast.turn_off()
+        self.fast.hand_over()  # so that the next delta comes through here too
         return delta
 
     def finish(self, text: str = "") -> None:
