@@ -130,7 +130,7 @@ class Parser:
                 return self._align(text, token_ids)
         plain_tokens = fast.plain_tokens
         if plain_tokens is not None and plain_tokens[token] == text:
-            body = fast.deferred + text
+            body = fast.deferred + text  # type: ignore[operator]
             fast.deferred = ""
             fast.uncommitted.append(body)
             delta = blank_delta()

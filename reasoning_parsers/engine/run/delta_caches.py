@@ -11,7 +11,7 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass
 from enum import Enum, auto
-from typing import Any
+from typing import Any, Final
 
 from ..budget import LEARNED, Cache
 from ..compile.machine import Machine
@@ -100,7 +100,8 @@ class NoTransition(Enum):
     NO_MARKUP = auto()  # its first visible character begins none
 
 
-BEGUN, NO_MARKUP = NoTransition
+BEGUN: Final = NoTransition.BEGUN
+NO_MARKUP: Final = NoTransition.NO_MARKUP
 
 
 @dataclass(slots=True)
@@ -125,7 +126,7 @@ class BegunMarkup(DeltaCache):
             return None
         padded, visible = text + "\0", len(text) - len(text[1:].lstrip())
         if visible + 1 < len(text) and self[text[: visible + 1]] is NO_MARKUP:
-            return NO_MARKUP
+            return NoTransition.NO_MARKUP  # its first character decides, which spares each new word a match
         found: Any = self.transitions.match(padded, 1)
         if not found:
             return NO_MARKUP if visible < len(text) and not self.transitions.match(padded, visible) else None

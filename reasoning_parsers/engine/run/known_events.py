@@ -11,6 +11,8 @@ moves a cut between deltas.
 
 from __future__ import annotations
 
+from typing import Any
+
 from ...message import Delta
 from ..compile.states import CLOSING, CallTransition
 from ..values.literals import LiteralReader
@@ -46,7 +48,7 @@ class EventPaths(FastPaths):
             if self.path in VALUE_PATHS and (end := self._cache.ends[text]):
                 text = self._end_value(end)
         while self.path is markup:
-            known = self._cache[self._before + self.deferred + text] if text else BEGUN
+            known: Any = self._cache[self._before + self.deferred + text] if text else BEGUN
             if known is BEGUN:
                 self.deferred += text
                 return self.delta()
