@@ -194,14 +194,15 @@ class CallReader(CallProgress):
             named = not transition.begins and calls.is_named
             words = read_words(self._machine, calls.tools, transition, found, named=named)
             was_quoted = remove_quotes(words, calls.arguments.schema)
-        if (transition.is_conditional or self._notation.offered_names) and not self._allows(transition, words):
+        if (transition.is_conditional or self._notation.offered_names) and not self.allows(transition, words):
             return False
         markup = buffer.text[buffer.index : stop][-_LONGEST_MARKUP:]
         slips = slips_in(transition, markup, was_quoted=was_quoted) if words or transition.mend else ()
         self.follow(transition, words, markup, stop, slips, found)
         return True
 
-    def _allows(self, transition: CallTransition, words: Words) -> bool:
+    def allows(self, transition: CallTransition, words: Words) -> bool:
+        """Whether the request and the text so far let a transition count. It may add to the `words`."""
         notation, is_unnamed = self._notation, transition.begins and not transition.confirms
         if (words or transition.implied) and not fit_request(words, transition, notation, self._calls):
             return False

@@ -115,6 +115,7 @@ class KnownTransition:
     markup: str
     rest: str
     begins_with_marker: bool  # so that a search of running text finds it
+    is_conditional: bool  # so that the call reader must be asked whether it counts
     opens_json: bool
 
 
@@ -133,7 +134,7 @@ class BegunMarkup(DeltaCache):
         return BEGUN if found.end(found.lastgroup) > len(text) else self._known(text, visible, found)
 
     def _known(self, text: str, visible: int, found: Any) -> KnownTransition | None:
-        """None unless the transition is a regular one, that does not depend on the request."""
+        """None unless the transition is a regular one, that can be taken without its text in the buffer."""
         transition, stop = self.transitions.by_group[found.lastgroup], found.end(found.lastgroup)
         if stop <= visible or transition.gives_up or self.caches.ending.may_begin_in(text[1:]):
             return None
@@ -142,8 +143,12 @@ class BegunMarkup(DeltaCache):
         if not (again and again.lastgroup == found.lastgroup and again.end(again.lastgroup) == stop):
             return None
         words: Words | None = {}
+        notation, is_conditional = self.caches.machine.format.notation, False
         if isinstance(transition, CallTransition):
+            if (transition.begins and not transition.confirms) or (transition.only_offered and notation.bare_direct):
+                return None
             words = plain_words(self.caches.machine, transition, found, text[1:stop])
+            is_conditional = transition.is_conditional or notation.offered_names
         elif not (isinstance(transition, TextTransition) and transition.action is Action.SWITCH):
             return None
         if words is None:
@@ -156,6 +161,7 @@ class BegunMarkup(DeltaCache):
             markup=text[visible:stop],
             rest=text[stop:],
             begins_with_marker=text.startswith(tuple(self.transitions.literals), visible),
+            is_conditional=is_conditional,
             opens_json=isinstance(transition.target, CallState) and transition.target.reading is Reading.JSON,
         )
 

@@ -178,8 +178,10 @@ class FastPaths:
         return delta
 
     def _call_delta(self) -> Delta:
-        arguments = self._call.take()
-        return Delta("", "", (ToolCallDelta(self._call.index, arguments),) if arguments else ())
+        delta = empty_delta()
+        if arguments := self._call.take():
+            delta.tool_calls = (ToolCallDelta(self._call.index, arguments),)
+        return delta
 
 
 def slow(paths: FastPaths, text: str) -> None:

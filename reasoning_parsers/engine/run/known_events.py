@@ -44,8 +44,12 @@ class EventPaths(FastPaths):
         """For a delta that `path` has refused. Returns its `Delta`, or the text that is left for the slow path."""
         if self.path is not markup:
             if self.path is literal or (self.path in VALUE_PATHS and self._cache.kind is LiteralReader):
-                return self._read_literal(text)
-            if self.path in VALUE_PATHS and (end := self._cache.ends[text]):
+                outcome = self._read_literal(text)
+                if not isinstance(outcome, str) or self._call_reader.value:
+                    return outcome
+                text = outcome
+                self.choose()
+            elif self.path in VALUE_PATHS and (end := self._cache.ends[text]):
                 text = self._end_value(end)
         while self.path is markup:
             known: Any = self._cache[self._before + self.deferred + text] if text else BEGUN
@@ -67,6 +71,11 @@ class EventPaths(FastPaths):
         buffer, fields, reader, transition = self._buffer, self._fields, self._call_reader, known.transition
         start = buffer.length - len(buffer.withheld[0]) if buffer.withheld else buffer.length
         buffer.base, buffer.index, text = start, 0, known.text
+        words = known.words
+        if known.is_conditional and isinstance(transition, CallTransition):
+            words = dict(words)
+            if not reader.allows(transition, words):
+                return False
         if reader.state is CLOSING:
             if not isinstance(transition, CallTransition):
                 return False
@@ -84,7 +93,7 @@ class EventPaths(FastPaths):
         buffer.withheld.clear()
         buffer.length, buffer.context, self.deferred = start + len(known.text), text[-1], ""
         if isinstance(transition, CallTransition):
-            reader.follow(transition, known.words, text, len(text))
+            reader.follow(transition, words, text, len(text))
         else:
             self._text_reader.switch(transition)
         return True

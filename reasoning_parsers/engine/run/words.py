@@ -99,9 +99,9 @@ def slips_in(transition: CallTransition, markup: str, *, was_quoted: bool) -> li
 
 
 def plain_words(machine: Machine, transition: CallTransition, found: Any, markup: str) -> Words | None:
-    """The words of a transition that has no slip and is the same in every request. None for any other."""
+    """The words of a transition that has no slip, where every request reads them alike. Otherwise None."""
     notation = machine.format.notation
-    if transition.is_conditional or notation.offered_names or "MEMBER" in transition.groups:
+    if "MEMBER" in transition.groups:
         return None
     if "ID" in transition.groups and notation.id_form.holds_name:
         return None

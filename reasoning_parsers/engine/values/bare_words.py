@@ -21,7 +21,7 @@ def scalar(word: str) -> str | None:
     """The JSON of a constant or a number."""
     if word in _CONSTANTS:
         return _CONSTANTS[word]
-    digits = _DIGIT_SEPARATOR.sub("", word)
+    digits = _DIGIT_SEPARATOR.sub("", word) if "_" in word else word
     if number := _DECIMAL.fullmatch(digits):
         sign, whole, fraction, exponent = number.groups("")
         return f"{sign}{whole.lstrip('0') or 0}{'.0' if fraction == '.' else fraction}{exponent}"

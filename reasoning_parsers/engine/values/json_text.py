@@ -17,6 +17,7 @@ def _refuse(constant: str) -> NoReturn:
 
 # Numbers are not converted: Python refuses an integer of 5,000 digits, which is valid JSON.
 _DECODER = json.JSONDecoder(parse_int=len, parse_float=len, parse_constant=_refuse)
+_LENIENT_DECODER = json.JSONDecoder(strict=False)  # it takes raw control characters
 LONGEST_ESCAPE = 12  # a surrogate pair
 
 
@@ -26,7 +27,7 @@ def escaped(text: str) -> str:
 
 def unescaped(text: str) -> str | None:
     try:
-        return str(json.loads(f'"{text}"', strict=False))
+        return str(_LENIENT_DECODER.decode(f'"{text}"'))
     except ValueError:
         return None
 
