@@ -111,6 +111,7 @@ class CallTransition(Transition):
     invalidates: bool = False  # the arguments are no object
     # These are asked for too often to be properties.
     begins: bool = field(init=False)  # a call
+    opens_flat_element: bool = field(init=False)
     is_conditional: bool = field(init=False)  # the request, or the text before it, may rule it out
 
     def __post_init__(self) -> None:
@@ -118,6 +119,7 @@ class CallTransition(Transition):
         is_flat_element = isinstance(self.target, CallState) and not self.target.nests
         needs_request = self.only_offered or self.implied or is_flat_element or "ECHO" in self.groups
         object.__setattr__(self, "begins", begins)
+        object.__setattr__(self, "opens_flat_element", is_flat_element)
         object.__setattr__(self, "is_conditional", bool(needs_request or (begins and not self.confirms)))
 
     def with_groups(self, names: Mapping[str, str]) -> Transition:

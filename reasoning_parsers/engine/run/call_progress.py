@@ -272,8 +272,7 @@ class CallProgress(MarkupReader):
         else:
             self._flush()
             self.state = self.state.find_invalid()
-            if not self._calls.open.id:
-                self._calls.give_id(self._calls.open)
+            self._calls.give_id(self._calls.open)
             self._calls.open.invalidate()
             stops = f"\n|{self.state.transitions.first_character}"
             self.value = InvalidReader(self._calls.arguments.out, quotes, stops, awaited)

@@ -33,7 +33,7 @@ from .markup_reader import REFUSED, TAKEN, WAITING, Attempt
 from .repairs import Place
 from .value_end import Ending
 from .window import Undecided, Window
-from .words import Words, decode_word, fit_request, read_words, remove_quotes, slips_in
+from .words import Words, decode_word, fit_request, may_be_refused, read_words, remove_quotes, slips_in
 
 _TOKEN_LENGTH = 16  # a buffer this short hardly holds whole arguments
 _LONGEST_MARKUP = 1024  # of what is kept of the last transition, to know a repeat of it
@@ -194,7 +194,7 @@ class CallReader(CallProgress):
             named = not transition.begins and calls.is_named
             words = read_words(self._machine, calls.tools, transition, found, named=named)
             was_quoted = remove_quotes(words, calls.arguments.schema)
-        if (transition.is_conditional or self._notation.offered_names) and not self.allows(transition, words):
+        if may_be_refused(transition, self._notation) and not self.allows(transition, words):
             return False
         markup = buffer.text[buffer.index : stop][-_LONGEST_MARKUP:]
         slips = slips_in(transition, markup, was_quoted=was_quoted) if words or transition.mend else ()

@@ -94,7 +94,7 @@ class CallBuilder:
             self.held.append(text[brace:])
             text = text[:brace]
         self.sent.append(text)
-        return text if text.isascii() else self._plain(text)
+        return self._plain(text)
 
     def settle(self) -> None:
         self.is_settled, self.complete = True, self.fault is None
@@ -195,14 +195,13 @@ class Calls:
         return Schema(self.tools[name], self.tools[name]) if self.tools and name in self.tools else UNKNOWN
 
     def give_id(self, call: CallBuilder) -> None:
-        """For a call to which the model has given none."""
-        call.id = self._id_form.fresh(call.name, len(self.all) - 1)
+        if not call.id:
+            call.id = self._id_form.fresh(call.name, len(self.all) - 1)
 
     def end(self, call: CallBuilder, position: int) -> None:
         """For a call whose arguments have ended at `position`."""
         call.ends_at = position
-        if not call.id:
-            self.give_id(call)
+        self.give_id(call)
         self.open, self.unsealed = None, call
         if call.fault:
             self.seal()

@@ -22,7 +22,7 @@ from .calls import is_withheld
 from .end_filter import EndFilter
 from .fields import split_certain
 from .plain_tokens import WITHOUT_IDS, PlainTokens
-from .words import Words, plain_words
+from .words import Words, may_be_refused, plain_words
 
 MOST_DEFERRED = 200  # it is copied with each delta, so a flood takes the slow path
 _LONGEST_REMEMBERED = 80
@@ -148,7 +148,7 @@ class BegunMarkup(DeltaCache):
             if (transition.begins and not transition.confirms) or (transition.only_offered and notation.bare_direct):
                 return None
             words = plain_words(self.caches.machine, transition, found, text[1:stop])
-            is_conditional = transition.is_conditional or notation.offered_names
+            is_conditional = may_be_refused(transition, notation)
         elif not (isinstance(transition, TextTransition) and transition.action is Action.SWITCH):
             return None
         if words is None:

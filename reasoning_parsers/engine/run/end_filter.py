@@ -6,21 +6,20 @@ from ..compile.end_tokens import EndTokens, visible_end
 
 
 class EndFilter:
-    __slots__ = ("_ending", "_last", "_run", "holding", "may_begin_in")
+    __slots__ = ("_ending", "_last", "_run", "holding")
 
     def __init__(self, ending: EndTokens) -> None:
         self._ending = ending
         self._run: list[str] = []  # end tokens and whitespace: never read again, so a flood of them stays linear
         self._last = ""
         self.holding = False
-        self.may_begin_in = ending.may_begin_in
 
     def withheld(self) -> str:
         return "".join(self._run) + self._last
 
     def feed(self, text: str) -> str:
         """What of the text so far cannot be the end of the turn."""
-        if not self.holding and not self.may_begin_in(text):
+        if not self.holding and not self._ending.may_begin_in(text):
             return text
         passed = self._split(self._last + text)
         self.holding = bool(self._last or self._run)

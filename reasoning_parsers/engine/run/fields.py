@@ -192,11 +192,11 @@ class Fields:
 
     def switch(self, state: TextState) -> None:
         """Goes to a state, just after a marker."""
-        if self.open.pending:
-            self.open.touch()
         self.state = state
         self.open = self.reasoning if state.reasoning else self.content
-        self.at_edge = self.reasoning.touched = self.content.touched = True
+        self.at_edge = True
+        self.reasoning.touch()
+        self.content.touch()
 
     @property
     def are_unused(self) -> bool:

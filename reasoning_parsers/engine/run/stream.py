@@ -56,9 +56,7 @@ class Stream:
     def step(self, text: str) -> Delta:
         """Reads a delta by the slow path."""
         fast, ending, buffer = self.fast, self._ending, self.buffer
-        text = fast.hand_over() + text
-        if ending.holding or ending.may_begin_in(text):
-            text = ending.feed(text)
+        text = ending.feed(fast.hand_over() + text)
         if text and buffer.load(text):
             self._read()
         delta = fast.delta()

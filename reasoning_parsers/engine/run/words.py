@@ -8,7 +8,7 @@ from typing import Any
 from ...grammar.settings import Notation
 from ...schema.types import UNKNOWN, Schema
 from ..compile.machine import Machine
-from ..compile.states import CallState, CallTransition
+from ..compile.states import CallTransition
 from ..values.json_text import unescaped
 from ..values.slips import PYTHON_SPELLING, mended
 from ..values.tagged import decode_entities
@@ -20,7 +20,7 @@ _QUOTES = ("'", '"')
 
 def decode_word(machine: Machine, hole: str, text: str, *, in_json: bool = False) -> str:
     text = text.strip()
-    if machine.unmark and not text.isascii():
+    if machine.unmark:
         text = machine.unmark(text)
     if in_json and "\\" in text:
         return unescaped(text) or text
@@ -48,6 +48,11 @@ def read_words(
     return words
 
 
+def may_be_refused(transition: CallTransition, notation: Notation) -> bool:
+    """Whether the request or the text so far can rule a transition out. If not, its markup alone decides."""
+    return transition.is_conditional or notation.offered_names
+
+
 def fit_request(words: Words, transition: CallTransition, notation: Notation, calls: Calls) -> bool:
     """Whether the request's tools allow the words, where the markup alone cannot. It adds a key that they imply.
 
@@ -56,8 +61,7 @@ def fit_request(words: Words, transition: CallTransition, notation: Notation, ca
     name, needs_offer = words.get("NAME"), transition.only_offered or notation.offered_names
     if needs_offer and name is not None and calls.tools is not None and name not in calls.tools:
         return False
-    is_flat_element = isinstance(transition.target, CallState) and not transition.target.nests
-    if not (transition.implied or is_flat_element or "ECHO" in words):
+    if not (transition.implied or transition.opens_flat_element or "ECHO" in words):
         return True
     if name is None:
         schema, given, name = calls.arguments.schema, calls.arguments.keys, calls.last_name
@@ -67,7 +71,7 @@ def fit_request(words: Words, transition: CallTransition, notation: Notation, ca
         if (key := _chosen_key(choice, schema.declared_in_order, given)) is None:
             return False
         words["KEY"] = key
-    if is_flat_element and notation.offered_names and not schema.declares(words["KEY"]):
+    if transition.opens_flat_element and notation.offered_names and not schema.declares(words["KEY"]):
         return words["KEY"] not in (calls.tools or ())  # that tag begins a call
     return words.get("ECHO", name) == name
 

@@ -62,7 +62,7 @@ class Arguments:
             self._text.append("}")
 
     def _release(self) -> None:
-        if self.out is not self._text:
+        if self.is_set_aside:
             self._text += self.out
             self.out = self._text
 
