@@ -64,7 +64,7 @@ def first_match(alternatives: Sequence[Alternative], form: str) -> Matcher:
     """Gives the match of the first alternative that has one, in the form "live", "whole" or "cut"."""
     literals = {text for alternative in alternatives for text in alternative.literals}
     # The lead of a text is all of it, where it may be the start of a literal, and else the longest that it begins with.
-    near_end = rf"(?![\s\S]{{{max(map(len, literals), default=0) + 2}}})"  # far quicker to rule out than each start
+    near_end = rf"(?![\s\S]{{{max(map(len, literals), default=0) + 1}}})"  # far quicker to rule out than each start
     leads = [
         near_end + either(map(literal, sorted(literals))).live + r"\Z",
         *map(re.escape, sorted(literals, key=len, reverse=True)),
