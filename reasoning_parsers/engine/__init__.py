@@ -51,8 +51,9 @@ Fast paths
 
 All of the above is the slow path, which can read any delta. Most deltas never reach it, since the same few tokens
 come again and again. What the readers made of a delta in a state is remembered (run/delta_caches.py), and used for
-plain text and values (run/fast_paths.py) and for regular markup (run/known_events.py). A transition that the
-request or the text before it could refuse, or read differently, takes the slow path. A new rule belongs there.
+plain text and values (run/fast_paths.py) and for regular markup (run/known_events.py). The readers are still
+asked whether a remembered transition counts. One that they doubt, that has a slip, or whose words depend on the
+request takes the slow path. A new rule belongs in the readers.
 
 One call, delta by delta
 ------------------------
